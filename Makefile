@@ -1,0 +1,48 @@
+# Pass flags to a study with ARGS, as in: make report ARGS="--full --kernels mine"
+ARGS ?=
+SUPPORTED := import sys; sys.exit(sys.version_info < (3, 10))
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.10; do \
+	$$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && break; done)
+RUN := .venv/bin/python -m
+
+.PHONY: help setup report ablation scaling sweep charts test lint
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
+
+setup: .venv/installed ## Make .venv, with gemmladder in it
+
+report: setup ## Run every study, and write report/out/
+	$(RUN) gemmladder all $(ARGS)
+
+ablation: setup ## Each level's speedup over O0
+	$(RUN) gemmladder ablation $(ARGS)
+
+scaling: setup ## Speed by size and by threads
+	$(RUN) gemmladder scaling $(ARGS)
+
+sweep: setup ## Speed by tile size
+	$(RUN) gemmladder sweep $(ARGS)
+
+charts: setup ## Redraw report/out/ from stored results, measuring nothing
+	$(RUN) gemmladder report $(ARGS)
+
+test: .venv/installed-dev ## Run the tests
+	$(RUN) pytest -q -n auto --maxprocesses 4 $(ARGS)
+
+lint: .venv/installed-dev ## Run ruff and mypy
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+
+.venv/bin/pip:
+	@test -n "$(PYTHON)" || { echo "gemmladder needs Python 3.10 or newer" >&2; exit 2; }
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | .venv/bin/pip
+	$(RUN) pip install --quiet --editable .
+	@touch $@
+
+.venv/installed-dev: pyproject.toml | .venv/bin/pip
+	$(RUN) pip install --quiet --editable '.[dev]'
+	@touch .venv/installed $@

@@ -1,0 +1,3 @@
+from gemmladder.cli import main
+
+main()

@@ -1,0 +1,112 @@
+"""The commands and their flags."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gemmladder import __version__, defaults
+from gemmladder.cli import flags
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks.")] = False,
+) -> None:
+    """Check, time and explain matrix kernels.
+
+    Exit status: 0 passed, 1 a kernel failed, 2 the harness could not do what was asked.
+    """
+    if version or context.invoked_subcommand is None:
+        print(f"gemmladder {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+@app.command()
+def check(
+    context: typer.Context,
+    file: flags.File,
+    seed: flags.Seed = None,
+    timeout: flags.Timeout = defaults.TIMEOUT,
+    memory: flags.Memory = defaults.MEMORY_GIB,
+    track: flags.Track = None,
+    function: flags.Function = "gemm",
+    json: flags.Json = False,
+) -> int:
+    """Is this kernel right?"""
+    from gemmladder.cli.one_kernel import KernelCommand
+
+    return KernelCommand(**context.params, debug=context.obj).check()
+
+
+@app.command("bench", help="How fast is it, beside BLAS and this machine's peak?")
+@app.command("profile", help="Why? Its inner loop, its thread speedup and the roofline.")
+def _measure(
+    context: typer.Context,
+    file: flags.File,
+    shape: flags.Shape = defaults.BENCH_SHAPE,
+    threads: flags.Threads = None,
+    budget: flags.Budget = defaults.BENCH_BUDGET,
+    seed: flags.Seed = None,
+    timeout: flags.Timeout = defaults.TIMEOUT,
+    memory: flags.Memory = defaults.MEMORY_GIB,
+    track: flags.Track = None,
+    function: flags.Function = "gemm",
+    json: flags.Json = False,
+) -> int:
+    from gemmladder.cli.one_kernel import KernelCommand
+
+    command = KernelCommand(**context.params, debug=context.obj)
+    return command.bench() if context.info_name == "bench" else command.profile()
+
+
+@app.command("ablation", help="Each level's speedup over O0.")
+@app.command("scaling", help="O1, the top levels and BLAS, by size and by threads.")
+@app.command("sweep", help="Time every combination that a kernel lists in SWEEP.")
+@app.command("all", help="Run every study, and write the charts and tables.")
+def _study(
+    context: typer.Context,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="One kernel, in place of a ladder.")
+    ] = None,
+    track: flags.Track = None,
+    kernels: flags.Kernels = None,
+    sizes: flags.Sizes = None,
+    full: flags.Full = False,
+    budget: flags.PointBudget = None,
+    threads: flags.Threads = None,
+    fresh: flags.Fresh = False,
+    results: flags.Results = defaults.RESULTS,
+    out: flags.Out = defaults.OUT,
+    seed: flags.Seed = None,
+    timeout: flags.Timeout = defaults.TIMEOUT,
+    memory: flags.Memory = defaults.MEMORY_GIB,
+    json: flags.Json = False,
+) -> int:
+    from gemmladder.cli.studies import StudyCommand
+
+    return StudyCommand(**context.params, debug=context.obj).run(str(context.info_name))
+
+
+@app.command()
+def report(
+    results: flags.Results = defaults.RESULTS,
+    out: flags.Out = defaults.OUT,
+    json: flags.Json = False,
+) -> int:
+    """Redraw the charts and tables from stored results."""
+    from gemmladder.cli.studies import redraw
+
+    return redraw(results, out, json)
+
+
+@app.command()
+def doctor(json: flags.Json = False) -> int:
+    """What will each track run on here?"""
+    from gemmladder.cli.doctor import examine
+
+    return examine(json)

@@ -1,0 +1,40 @@
+"""What the commands that run kernels have in common."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gemmladder import defaults
+from gemmladder.cli.display import Display
+from gemmladder.errors import HarnessError
+from gemmladder.runner import host
+from gemmladder.runner.options import Options
+from gemmladder.units import plural
+
+
+@dataclass(kw_only=True)
+class Command:
+    """Its fields are the command's flags."""
+
+    track: str | None = None
+    threads: int | None = None
+    seed: int | None = None
+    timeout: float = defaults.TIMEOUT
+    memory: float = defaults.MEMORY_GIB
+    json: bool = False
+    debug: bool = False
+
+    @cached_property
+    def display(self) -> Display:
+        return Display(self.json, self.debug)
+
+    @cached_property
+    def options(self) -> Options:
+        options = Options(timeout=self.timeout, memory_gib=self.memory)
+        return options if self.seed is None else replace(options, seed=self.seed)
+
+    @property
+    def thread_count(self) -> int:
+        cores = host.cores()
+        if self.threads and self.threads > cores:
+            raise HarnessError(f"--threads {self.threads} is too many for {plural(cores, 'core')}")
+        return self.threads or cores

@@ -1,0 +1,69 @@
+"""A track's `test_harness.py`: checks and times each level, printing the course's lines."""
+
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from gemmladder import defaults
+from gemmladder.cli import flags
+from gemmladder.cli.launch import launch
+
+SHAPE = "512"
+BUDGET = 1.0
+PRECISION = 0.03
+
+
+def main(track_name: str, folder: Path) -> NoReturn:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+
+    @app.command(help="Check every level in this folder, and time those that pass.")
+    def run(
+        context: typer.Context,
+        sizes: Annotated[
+            list[str] | None, typer.Argument(metavar="[M N K]", help=f"[default: {SHAPE} each]")
+        ] = None,
+        kernel: Annotated[Path | None, typer.Option(metavar="FILE", help="Only this file.")] = None,
+        threads: flags.Threads = None,
+        budget: flags.Budget = BUDGET,
+        seed: flags.Seed = None,
+        timeout: flags.Timeout = defaults.TIMEOUT,
+        memory: flags.Memory = defaults.MEMORY_GIB,
+        json: flags.Json = False,
+    ) -> int:
+        from gemmladder.cli.command import Command
+        from gemmladder.problems.gemm.shape import Shape
+        from gemmladder.results.records import KernelRecord
+        from gemmladder.runner.kernels import Kernel, ladder
+        from gemmladder.runner.timing import Effort, require_memory
+        from gemmladder.tracks import open_track
+        from gemmladder.units import figure
+
+        command = Command(
+            threads=threads, seed=seed, timeout=timeout, memory=memory, json=json, debug=context.obj
+        )
+        display, count = command.display, command.thread_count
+        shape = Shape.parse("x".join(sizes or [SHAPE]))
+        require_memory(shape)
+        effort = Effort(budget, PRECISION, max(budget, defaults.STUDY_BUDGET))
+        records: list[KernelRecord] = []
+        with open_track(track_name, command.options) as track:
+            for level in [Kernel.at(kernel)] if kernel else ladder(track_name, folder):
+                display.say(f"checking {level.info.name}")
+                check = track.check(level)
+                timing = None if check.failure else track.time(level, shape, count, effort)
+                records += [check, timing] if timing else [check]
+                if timing and timing.seconds and timing.ratio:
+                    display.say(
+                        f"Time taken for GEMM ({track_name.upper()},{level.info.name}): "
+                        f"{1e3 * timing.seconds:.4f}ms"
+                    )
+                    display.say(
+                        f"  {timing.source} at {shape}, {figure(timing.ratio)}× BLAS", "dim"
+                    )
+                else:
+                    display.record(records[-1])
+        display.document({"results": [record.model_dump(mode="json") for record in records]})
+        return int(any(record.failure for record in records))
+
+    launch(app, "test_harness.py")

@@ -1,0 +1,44 @@
+"""Arguments and options that several commands share."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+
+def _positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise BadParameter("it must be a number above 0.")
+    return value
+
+
+File = Annotated[Path, Argument(metavar="FILE", help="A kernel file.", show_default=False)]
+Function = Annotated[str, Option(metavar="NAME", help="The function to call.")]
+Track = Annotated[str | None, Option(metavar="NAME", help="The track: cpu.")]
+Shape = Annotated[str, Option(metavar="MxNxK", help="a is MxK and b is KxN. One number is a cube.")]
+Threads = Annotated[int | None, Option(min=1, metavar="N", help="Threads.  [default: all cores]")]
+Seed = Annotated[int | None, Option(min=0, metavar="N", help="Repeat a run's random inputs.")]
+Timeout = Annotated[
+    float, Option(metavar="SECONDS", callback=_positive, help="A longer call is a hang.")
+]
+Memory = Annotated[
+    float, Option(metavar="GIB", callback=_positive, help="The limit, besides the operands.")
+]
+Budget = Annotated[
+    float, Option(metavar="SECONDS", callback=_positive, help="The time to spend on timing.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
+
+Kernels = Annotated[
+    Path | None, Option(metavar="DIR", help="A folder of o<level>_<idea>.py.  [default: built in]")
+]
+Sizes = Annotated[str | None, Option(metavar="N,N", help="Sizes of square matrices.")]
+PointBudget = Annotated[
+    float | None,
+    Option(metavar="SECONDS", callback=_positive, help="The time to spend on each point."),
+]
+Full = Annotated[bool, Option("--full", help="Add sizes 5000 and 10000, and a larger budget.")]
+Fresh = Annotated[bool, Option("--fresh", help="Measure again what is already stored.")]
+Results = Annotated[Path, Option(metavar="DIR", help="Where results are stored.")]
+Out = Annotated[Path, Option(metavar="DIR", help="Where charts and tables go.")]

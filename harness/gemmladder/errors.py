@@ -1,0 +1,29 @@
+"""The two ways in which a command goes wrong, one for each exit status."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gemmladder.results.records import Failure
+
+
+class HarnessError(Exception):
+    """The harness cannot do what was asked. Exit status 2."""
+
+
+class KernelFailed(Exception):
+    """A kernel is wrong, crashed, hung or did not compile. Exit status 1."""
+
+    def __init__(self, failure: "Failure") -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+@contextmanager
+def trusted() -> Iterator[None]:
+    """A failure in one of the harness's own workers is not blamed on the kernel under test."""
+    try:
+        yield
+    except KernelFailed as failed:
+        raise HarnessError(f"one of the harness's own workers failed: {failed}") from failed

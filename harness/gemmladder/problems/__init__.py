@@ -1,0 +1,1 @@
+"""The operations that kernels compute: shapes, inputs, references and error bounds."""

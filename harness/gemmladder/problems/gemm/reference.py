@@ -1,0 +1,84 @@
+"""The float64 reference and the error bound. docs/checking.md derives the bound."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gemmladder.problems.gemm.inputs import Inputs
+
+ROUNDOFF = 2.0**-24
+SMALLEST_NORMAL = 2.0**-126
+FOLD = 64  # columns to a checksum
+SAMPLED_ROWS = 8
+SLAB = 2**22  # elements of an operand that are held in float64 at a time
+
+
+class Comparison(NamedTuple):
+    got: np.ndarray
+    expected: np.ndarray
+    magnitude: np.ndarray  # |A| @ |B|
+    bound: np.ndarray
+
+    @property
+    def error(self) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return abs(self.got - self.expected)
+
+    @property
+    def wrong(self) -> np.ndarray:
+        return ~(self.error <= self.bound)  # written so that NaN is wrong
+
+    @property
+    def worst_share_of_bound(self) -> float:
+        inexact = self.bound > 0
+        return float(np.max(self.error[inexact] / self.bound[inexact], initial=0))
+
+
+def compare(inputs: Inputs, c: np.ndarray) -> Comparison:
+    """Compare every element of `c` with the reference."""
+    expected, magnitude = np.zeros(c.shape), np.zeros(c.shape)
+    for a, b in _slabs(inputs):
+        expected += a @ b
+        magnitude += abs(a) @ abs(b)
+    return Comparison(c, expected, magnitude, _bound(inputs, magnitude))
+
+
+def looks_right(inputs: Inputs, c: np.ndarray, rng: np.random.Generator) -> bool:
+    """A screen that costs a small part of `compare`, and never doubts a right result.
+
+    A few rows are compared in full. Every other element enters a checksum with a random sign.
+    """
+    m, n, _ = inputs.shape
+    rows = np.unique([*rng.integers(m, size=SAMPLED_ROWS), m - 1])
+    if compare(inputs._replace(a=inputs.a[..., rows, :]), c[..., rows, :]).wrong.any():
+        return False
+
+    signs = rng.choice(np.array([-1, 1], np.float32), n)
+
+    def fold(matrix: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(matrix, range(0, n, FOLD), axis=-1, dtype=np.float64)
+
+    with np.errstate(invalid="ignore"):
+        got = fold(c * signs)
+    expected, magnitude = np.zeros(got.shape), np.zeros(got.shape)
+    for a, b in _slabs(inputs):
+        expected += a @ fold(b * signs)
+        magnitude += abs(a) @ fold(abs(b))
+    return not Comparison(got, expected, magnitude, _bound(inputs, magnitude)).wrong.any()
+
+
+def _slabs(inputs: Inputs) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    m, n, k = inputs.shape
+    step = max(1, SLAB // max(m, n))
+    for start in range(0, k, step):
+        a, b = inputs.a[..., start : start + step], inputs.b[..., start : start + step, :]
+        yield a.astype(np.float64), b.astype(np.float64)
+
+
+def _bound(inputs: Inputs, magnitude: np.ndarray) -> np.ndarray:
+    if inputs.exact:
+        return np.zeros_like(magnitude)
+    terms = np.count_nonzero(inputs.a, axis=-1, keepdims=True)
+    roundings = np.minimum(terms + 1, 8 * np.sqrt(terms))
+    return roundings * ROUNDOFF * magnitude + 2 * terms * SMALLEST_NORMAL

@@ -1,0 +1,46 @@
+"""The size of a product, and the work and traffic that it implies."""
+
+import re
+from typing import NamedTuple
+
+from gemmladder.errors import HarnessError
+
+
+class Shape(NamedTuple):
+    m: int
+    n: int
+    k: int
+
+    @classmethod
+    def cube(cls, size: int) -> "Shape":
+        return cls(size, size, size)
+
+    @classmethod
+    def parse(cls, text: str) -> "Shape":
+        """Read `MxNxK`, or one number for a cube."""
+        parts = [part.strip() for part in re.split("[xX×]", text)]
+        if len(parts) not in (1, 3) or not all(re.fullmatch("[0-9]{1,18}", p) for p in parts):
+            raise HarnessError(f"{text!r} is not a shape: write MxNxK, such as 1000x500x250")
+        sizes = [int(part) for part in parts]
+        if min(sizes) < 1:
+            raise HarnessError(f"{text!r} is not a shape: every size must be at least 1")
+        return cls(*sizes) if len(sizes) == 3 else cls.cube(sizes[0])
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}x{self.k}"
+
+    @property
+    def operands(self) -> tuple[tuple[int, int], ...]:
+        """The shapes of a, b and c."""
+        return (self.m, self.k), (self.k, self.n), (self.m, self.n)
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.m * self.n * self.k
+
+    @property
+    def bytes(self) -> int:
+        return 4 * sum(rows * columns for rows, columns in self.operands)
+
+    def halved(self) -> "Shape":
+        return Shape(*((size + 1) // 2 for size in self))

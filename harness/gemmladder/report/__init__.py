@@ -1,0 +1,1 @@
+"""Charts and tables, made from stored results alone."""

@@ -1,0 +1,211 @@
+"""One chart for each study."""
+
+import io
+import statistics
+import warnings
+from collections.abc import Callable, Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gemmladder.report import style
+from gemmladder.report.view import Cell, View, level_name
+from gemmladder.results.records import Speed, Timing
+from gemmladder.units import duration, figure, plural
+
+Reading = Callable[[Timing | Speed], float | None]
+
+
+def render(view: View) -> dict[str, bytes]:
+    """The study's chart, by file extension."""
+    draw = {"ablation": _ablation, "scaling": _scaling, "threads": _threads, "sweep": _sweep}
+    images = {}
+    with matplotlib.rc_context(style.SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        chart = draw[view.plan.study](view)
+        for extension, metadata in (("png", None), ("svg", {"Date": None})):
+            image = io.BytesIO()
+            chart.savefig(image, format=extension, metadata=metadata)
+            images[extension] = image.getvalue()
+    return images
+
+
+def _key(view: View, extrapolated: str) -> str:
+    mixed = any(cell.status == "extrapolated" for cell in view.cells)
+    return (
+        f"Measured medians, except {extrapolated}: extrapolated." if mixed else "Measured medians."
+    )
+
+
+def _ablation(view: View) -> Figure:
+    key = f"{_key(view, 'hatched bars')} Whiskers span the quartiles."
+    height = 1.1 + 0.36 * len(view.by_kernel)
+    chart, panels = style.new_figure(view, len(view.sizes), key, height)
+    for axes, size in zip(panels, view.sizes, strict=True):
+        cells = [cell for cell in view.cells if cell.size == size]
+        for row, cell in enumerate(cells):
+            _ablation_bar(axes, row, view, cell)
+        base = level_name(cells[0].kernel)
+        axes.set_title(f"M = N = K = {size}, up to {plural(cells[0].threads, 'thread')}")
+        axes.set_xlabel(
+            f"speedup over {base} (×)" if cells[0].timing else f"GFLOP/s ({base} has no time)"
+        )
+        axes.set_yticks(range(len(cells)), [level_name(cell.kernel) for cell in cells])
+        axes.set_ylim(len(cells) - 0.5, -0.5)
+        axes.set_xlim(0, 1.45 * max(axes.dataLim.x1, 1e-3) if view.timings else 1)
+        axes.grid(axis="x")
+    return chart
+
+
+def _ablation_bar(axes: Axes, row: int, view: View, cell: Cell) -> None:
+    timing = cell.timing
+    if not (timing and timing.seconds and timing.gflops and timing.quartiles):
+        _label(axes, 0, row, cell.status, style.ALARM)
+        return
+    speedup = view.speedup(cell)
+    value, source = speedup or (timing.gflops, cell.status)
+    high, low = (value * timing.seconds / seconds for seconds in timing.quartiles)
+    hatch = "///" if source == "extrapolated" else None
+    axes.barh(row, value, 0.66, color=style.colour(cell.kernel), hatch=hatch, edgecolor="white")
+    axes.plot([low, high], [row, row], color=style.INK, linewidth=1)
+    text = f"{figure(value)}{'×' if speedup else ''}  ({duration(timing.seconds)})"
+    _label(axes, high, row, text, style.INK)
+
+
+def _label(axes: Axes, x: float, y: float, text: str, colour: str) -> None:
+    axes.annotate(text, (x, y), (4, 0), textcoords="offset points", va="center", color=colour)
+
+
+def _scaling(view: View) -> Figure:
+    chart, (times, rates) = style.new_figure(view, 2, _key(view, "hollow points"))
+    _curves(times, view, "size", lambda speed: speed.seconds and 1e3 * speed.seconds)
+    _curves(rates, view, "size", lambda speed: speed.gflops)
+    _peak(rates, view, "size")
+    times.set_ylabel("time (ms)")
+    if view.timings:
+        times.set_yscale("log")
+        style.plain_numbers(times.yaxis)
+    rates.set_ylabel("GFLOP/s")
+    rates.set_ylim(bottom=0)
+    for axes in (times, rates):
+        axes.set_xscale("log")
+        axes.set_xlim(view.sizes[0] / 1.25, view.sizes[-1] * 1.25)
+        axes.set_xticks(_spaced(view.sizes))
+        style.plain_numbers(axes.xaxis)
+        axes.tick_params(axis="x", which="minor", length=0)
+        axes.set_xlabel(f"M = N = K, up to {plural(view.cells[0].threads, 'thread')}")
+    _legend(rates)
+    return chart
+
+
+def _threads(view: View) -> Figure:
+    chart, (axes,) = style.new_figure(view, 1, _key(view, "hollow points"))
+    _curves(axes, view, "threads", lambda speed: speed.gflops)
+    _peak(axes, view, "threads")
+    axes.set_xticks(_spaced(sorted({cell.threads for cell in view.cells}), linear=True))
+    axes.set(xlabel="threads", ylabel="GFLOP/s", title=f"M = N = K = {view.sizes[0]}")
+    axes.set_ylim(bottom=0)
+    _legend(axes)
+    return chart
+
+
+def _spaced(ticks: Sequence[int], linear: bool = False) -> list[int]:
+    """Those of the ticks whose labels have room."""
+    places = np.array(ticks) if linear else np.log(ticks)
+    gap, kept = (places[-1] - places[0]) / (20 if linear else 8), [0]
+    for index, place in enumerate(places[1:], start=1):
+        if place - places[kept[-1]] >= gap:
+            kept.append(index)
+    return [ticks[index] for index in kept]
+
+
+def _curves(axes: Axes, view: View, along: str, read: Reading) -> None:
+    """A line for each kernel, and one for the peer that was timed beside them."""
+    for cells in view.by_kernel.values():
+        kernel = cells[0].kernel
+        gaps = dict.fromkeys(cell.status for cell in cells if not cell.timing)
+        label = level_name(kernel) + "".join(f" ({status})" for status in gaps)
+        points = [(getattr(c, along), read(c.timing), c.status) for c in cells if c.timing]
+        _line(axes, points, label, style.colour(kernel), style.marker(kernel))
+
+    peer_points = []
+    for x, timings in _timings_by(view, along).items():
+        best = [timing for timing in timings if timing.source == "measured"] or timings
+        if values := [value for t in best if t.peer and (value := read(t.peer))]:
+            peer_points.append((x, statistics.median(values), best[0].source))
+    _line(axes, peer_points, "BLAS", style.INK, "h", dashes="--")
+    axes.grid()
+
+
+def _line(
+    axes: Axes, points: Sequence[tuple], label: str, colour: str, marker: str, dashes: str = "-"
+) -> None:
+    xs, ys = [point[0] for point in points], [point[1] for point in points]
+    axes.plot(xs, ys, linestyle=dashes, color=colour, marker=marker, label=label, linewidth=1.4)
+    for x, y, source in points:
+        if source == "extrapolated":
+            axes.plot(x, y, marker=marker, color=colour, markerfacecolor="white", markersize=7)
+
+
+def _peak(axes: Axes, view: View, along: str) -> None:
+    timings = _timings_by(view, along)
+    if along == "size":  # the peak does not depend on it
+        timings = dict.fromkeys(view.sizes, view.timings) if view.timings else {}
+    peaks = [max(timing.peak_gflops or 0 for timing in group) for group in timings.values()]
+    axes.plot(list(timings), peaks, ":_", color=style.FAINT, label="FMA peak")
+
+
+def _timings_by(view: View, along: str) -> dict[int, list[Timing]]:
+    groups: dict[int, list[Timing]] = {}
+    for cell in sorted(view.cells, key=lambda cell: getattr(cell, along)):
+        if cell.timing:
+            groups.setdefault(getattr(cell, along), []).append(cell.timing)
+    return groups
+
+
+def _legend(axes: Axes) -> None:
+    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
+
+
+def _sweep(view: View) -> Figure:
+    groups = [
+        [cell for cell in cells if cell.size == size]
+        for cells in view.by_kernel.values()
+        for size in view.sizes
+    ]
+    key = f"GFLOP/s. {_key(view, 'those marked *')} The highest is in bold."
+    tallest = max(len({_coordinates(cell)[0] for cell in cells}) for cells in groups)
+    chart, panels = style.new_figure(view, len(groups), key, max(2.8, 1 + 0.3 * tallest))
+    for axes, cells in zip(panels, groups, strict=True):
+        _heat_map(axes, cells)
+    return chart
+
+
+def _coordinates(cell: Cell) -> tuple[str, str]:
+    """The last parameter runs across, and all the others down."""
+    *down, across = map(str, cell.kernel.parameters.values())
+    return ", ".join(down), across
+
+
+def _heat_map(axes: Axes, cells: list[Cell]) -> None:
+    coordinates = list(map(_coordinates, cells))
+    rows, columns = (list(dict.fromkeys(axis)) for axis in zip(*coordinates, strict=True))
+    rates = [(cell.timing and cell.timing.gflops) or 0 for cell in cells]
+    grid = np.full((len(rows), len(columns)), np.nan)
+    for cell, (down, across), rate in zip(cells, coordinates, rates, strict=True):
+        y, x = rows.index(down), columns.index(across)
+        grid[y, x] = rate or np.nan
+        text = figure(rate) + "*" * (cell.status == "extrapolated") if rate else cell.status
+        colour = style.ALARM if not rate else "white" if rate > 0.6 * max(rates) else style.INK
+        weight = "bold" if rate and rate == max(rates) else "normal"
+        axes.text(x, y, text, ha="center", va="center", color=colour, fontweight=weight)
+    axes.imshow(grid, cmap="Blues", vmin=0, vmax=max(rates) or 1, aspect="auto")
+    *down_names, across_name = cells[0].kernel.parameters
+    axes.set_xticks(range(len(columns)), columns)
+    axes.set_yticks(range(len(rows)), rows)
+    axes.set(xlabel=across_name, ylabel=", ".join(down_names))
+    axes.set_title(f"{level_name(cells[0].kernel)}, M = N = K = {cells[0].size}")
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0)

@@ -1,0 +1,85 @@
+"""A study as a table, and a table as Markdown or CSV."""
+
+import csv
+import io
+import re
+from typing import NamedTuple
+
+from gemmladder.report.view import Cell, View, level_name
+from gemmladder.units import figure
+
+Value = str | int | float | None
+TITLES = {
+    "ablation": "ablation",
+    "scaling": "scaling by size",
+    "threads": "scaling by threads",
+    "sweep": "parameter sweep",
+}
+
+
+class Table(NamedTuple):
+    title: str
+    caption: str
+    columns: list[str]
+    rows: list[list[Value]]
+
+
+def title(view: View) -> str:
+    return f"{view.plan.track.upper()} {TITLES[view.plan.study]}"
+
+
+def table_of(view: View) -> Table:
+    cells = sorted(view.cells, key=lambda cell: cell.size)
+    rows = [_row(view, cell) for cell in cells]
+    columns = list(rows[0])
+    return Table(title(view), view.conditions, columns, [list(row.values()) for row in rows])
+
+
+def _row(view: View, cell: Cell) -> dict[str, Value]:
+    timing, note = cell.timing, cell.note
+    row: dict[str, Value] = {"kernel": cell.kernel.label, "size": cell.size}
+    row["threads"] = cell.threads
+    row["time (ms)"] = 1e3 * timing.seconds if timing and timing.seconds else None
+    row["GFLOP/s"] = timing.gflops if timing else None
+    if view.plan.study in ("ablation", "threads"):
+        speedup, source = view.speedup(cell) or (None, cell.status)
+        first = level_name(view.cells[0].kernel).split()[0]
+        row[f"speedup over {first if view.plan.study == 'ablation' else '1 thread'}"] = speedup
+        if source != cell.status:
+            note = "; ".join(filter(None, [f"speedup {source}", note]))
+    row["BLAS GFLOP/s"] = timing.peer.gflops if timing and timing.peer else None
+    row["ratio to BLAS"] = timing.ratio if timing else None
+    return {**row, "source": cell.status, "note": note}
+
+
+def shown(value: Value) -> str:
+    return figure(value) if isinstance(value, float) else "" if value is None else str(value)
+
+
+def is_numeric(table: Table, column: int) -> bool:
+    return not any(isinstance(row[column], str) for row in table.rows)
+
+
+def as_markdown(table: Table) -> str:
+    def line(values: list[Value] | list[str]) -> str:
+        return f"| {' | '.join(_escape(shown(value)) for value in values)} |"
+
+    rules = ["---:" if is_numeric(table, i) else "---" for i in range(len(table.columns))]
+    head = [f"## {table.title}", "", _escape(table.caption), "", line(table.columns), line(rules)]
+    return "\n".join([*head, *map(line, table.rows)]) + "\n"
+
+
+def _escape(text: str) -> str:
+    # An underscore inside a word is never emphasis, so kernel names stay readable.
+    return re.sub(r"([\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+
+
+def as_csv(table: Table) -> str:
+    def cell(value: Value) -> Value:
+        if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+            return f"'{value}"  # or a spreadsheet would run it as a formula
+        return f"{value:.6g}" if isinstance(value, float) else value
+
+    text = io.StringIO()
+    csv.writer(text).writerows([table.columns, *(map(cell, row) for row in table.rows)])
+    return text.getvalue()

@@ -1,0 +1,95 @@
+"""A study as the report sees it: each planned point, with its timing or why it has none."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gemmladder.results.records import KernelInfo, Plan, Timing
+from gemmladder.results.store import Store
+
+
+class Cell(NamedTuple):
+    kernel: KernelInfo
+    size: int
+    threads: int
+    status: str  # the source of its figures, or "failed", "skipped" or "not run"
+    timing: Timing | None  # only where there are figures to show
+    note: str
+
+
+@dataclass(frozen=True)
+class View:
+    plan: Plan
+    cells: list[Cell]
+
+    @classmethod
+    def of(cls, plan: Plan, store: Store) -> "View":
+        timings = [store.timings.get(plan.key_of(point)) for point in plan.points]
+        # A kernel that failed anywhere, in any study, has no speed worth showing.
+        failures = {
+            _identity(timing.kernel): timing.failure
+            for timing in store.timings.values()
+            if timing.failure
+            and timing.environment == plan.environment
+            and not timing.failure.may_pass_on_retry
+        }
+        cells = []
+        for point, timing in zip(plan.points, timings, strict=True):
+            place = (point.kernel, point.shape["m"], point.threads)
+            if failure := (timing and timing.failure) or failures.get(_identity(point.kernel)):
+                cells.append(Cell(*place, "failed", None, failure.message))
+            elif timing is None:
+                cells.append(Cell(*place, "not run", None, "run the study again to resume it"))
+            elif timing.source is None:
+                cells.append(Cell(*place, "skipped", None, " ".join(timing.notes)))
+            else:
+                cells.append(Cell(*place, timing.source, timing, _caveat(timing)))
+        return cls(plan, cells)
+
+    @property
+    def sizes(self) -> list[int]:
+        return sorted({cell.size for cell in self.cells})
+
+    @property
+    def timings(self) -> list[Timing]:
+        return [cell.timing for cell in self.cells if cell.timing]
+
+    @property
+    def by_kernel(self) -> dict[str, list[Cell]]:
+        names = dict.fromkeys(cell.kernel.name for cell in self.cells)
+        return {name: [cell for cell in self.cells if cell.kernel.name == name] for name in names}
+
+    def speedup(self, cell: Cell) -> tuple[float, str] | None:
+        """Over the first comparable point, with its source: the lowest level, or one thread."""
+        base = self.baseline(cell)
+        if not (base.timing and base.timing.seconds and cell.timing and cell.timing.seconds):
+            return None
+        source = "extrapolated" if "extrapolated" in (base.status, cell.status) else cell.status
+        return base.timing.seconds / cell.timing.seconds, source
+
+    def baseline(self, cell: Cell) -> Cell:
+        if self.plan.study == "threads":
+            return self.by_kernel[cell.kernel.name][0]
+        return next(other for other in self.cells if other.size == cell.size)
+
+    @property
+    def conditions(self) -> str:
+        environment = self.plan.environment
+        libraries = environment.libraries
+        return f"{environment.machine}; Numba {libraries.get('numba')}; {libraries.get('blas')}"
+
+
+def level_name(kernel: KernelInfo) -> str:
+    """`o2_tiled` as "O2 tiled"."""
+    if kernel.level is None:
+        return kernel.name
+    return f"O{kernel.level} {kernel.name.partition('_')[2].replace('_', ' ')}"
+
+
+def _identity(kernel: KernelInfo) -> tuple[str, str]:
+    return kernel.label, kernel.source_hash
+
+
+def _caveat(timing: Timing) -> str:
+    if timing.extrapolated_from:
+        return f"from size {timing.extrapolated_from['m']}"
+    return "noisy" if timing.noisy else ""

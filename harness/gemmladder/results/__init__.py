@@ -1,0 +1,1 @@
+"""The records that commands produce, and the folder that keeps them."""

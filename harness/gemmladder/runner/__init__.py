@@ -1,0 +1,1 @@
+"""Runs foreign code in a worker process, and judges what comes back."""

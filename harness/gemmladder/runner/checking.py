@@ -1,0 +1,102 @@
+"""Runs the cases of a check against one loaded kernel."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gemmladder.errors import KernelFailed
+from gemmladder.problems.gemm import cases
+from gemmladder.problems.gemm.cases import Case
+from gemmladder.problems.gemm.inputs import Inputs
+from gemmladder.problems.gemm.reference import Comparison, compare
+from gemmladder.problems.gemm.shape import Shape
+from gemmladder.results.records import Failure
+from gemmladder.runner.judging import judge_memory, judge_values
+from gemmladder.runner.loaded import LoadedKernel
+
+CONTENDED_SECONDS = 0.5
+CONTENDED_ROUNDS = 10
+LARGE_SECONDS = 2.5
+
+
+class Trial(NamedTuple):
+    """One judged call."""
+
+    inputs: Inputs
+    threads: int
+    comparison: Comparison
+    failure: Failure | None
+
+
+class WrongAnswer(KernelFailed):
+    """A failure that left the worker alive, so that it can be looked into."""
+
+    def __init__(self, failure: Failure, case: Case, trial: Trial, earlier: Trial | None) -> None:
+        super().__init__(failure)
+        self.case, self.trial, self.earlier = case, trial, earlier
+
+
+def attempt(kernel: LoadedKernel, inputs: Inputs, threads: int) -> Trial:
+    call = kernel.call(inputs, threads)
+    comparison = compare(inputs, call.c)
+    failure = judge_memory(inputs, call) or judge_values(inputs, comparison, call.returned_array)
+    return Trial(inputs, threads, comparison, failure)
+
+
+class Checker:
+    """Each method raises `KernelFailed` at the first fault."""
+
+    def __init__(self, kernel: LoadedKernel, thread_counts: Sequence[int]) -> None:
+        self.kernel = kernel
+        self.thread_counts = thread_counts
+        self.rng = np.random.default_rng(kernel.options.seed)
+        self.shapes: set[Shape] = set()
+        self.worst_error = 0.0
+        self.notes: list[str] = []
+        self._last: Trial | None = None
+
+    def run_quick(self) -> None:
+        self._run(cases.quick_cases())
+
+    def run_all(self) -> None:
+        self._run(cases.all_cases(self.rng))
+        deadline = time.monotonic() + CONTENDED_SECONDS
+        for _ in range(CONTENDED_ROUNDS):
+            self._run(cases.CONTENDED, max(self.thread_counts))
+            if time.monotonic() > deadline:
+                break
+        self._run_large()
+
+    def _run_large(self) -> None:
+        worker, last, seconds_left = self.kernel.worker, cases.CONTENDED[-1].shape, LARGE_SECONDS
+        for case in cases.LARGE:
+            growth = case.shape.flops / last.flops
+            # A kernel with an M x N x K temporary is wasteful, not wrong.
+            too_big = min(growth, 8) * worker.peak_memory > self.kernel.memory
+            if growth * worker.elapsed > seconds_left or too_big:
+                reason = "need too much memory" if too_big else "take too long"
+                self.notes.append(
+                    f"Shapes from {case.shape} up were left out: they would {reason}."
+                )
+                return
+            self._run([case], max(self.thread_counts))
+            last, seconds_left = case.shape, seconds_left - worker.elapsed
+
+    def _run(self, chosen: Iterable[Case], threads: int | None = None) -> None:
+        for index, case in enumerate(chosen):
+            inputs = case.data(case.shape, self.rng)
+            count = threads or self.thread_counts[index % len(self.thread_counts)]
+            self._judge(case, inputs, count)
+            for variation in case.variations:
+                inputs = variation(inputs, self.rng)
+                self._judge(case, inputs, count)
+
+    def _judge(self, case: Case, inputs: Inputs, threads: int) -> None:
+        self.shapes.add(case.shape)
+        trial = attempt(self.kernel, inputs, threads)
+        if trial.failure:
+            raise WrongAnswer(trial.failure, case, trial, self._last)
+        self.worst_error = max(self.worst_error, trial.comparison.worst_share_of_bound)
+        self._last = trial

@@ -1,0 +1,48 @@
+"""What this machine offers a process, container limits included."""
+
+import math
+import os
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+import psutil
+
+from gemmladder.results.records import Machine
+
+
+def cores() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quota = re.fullmatch(r"(\d+) (\d+)", _read("/sys/fs/cgroup/cpu.max"))
+    return min(count or 1, math.ceil(int(quota[1]) / int(quota[2]))) if quota else count or 1
+
+
+def free_memory() -> int:
+    limit = _read("/sys/fs/cgroup/memory.max")
+    available = psutil.virtual_memory().available
+    return min(available, int(limit)) if limit.isdigit() else available
+
+
+def machine() -> Machine:
+    return Machine(
+        cpu=_cpu_name(),
+        cores=cores(),
+        memory_gib=round(psutil.virtual_memory().total / 2**30),
+        system=f"{platform.system()} {platform.machine()}",
+    )
+
+
+def _cpu_name() -> str:
+    if platform.system() == "Darwin":
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    name = re.search(r"^model name\s*: (.+)", _read("/proc/cpuinfo"), re.MULTILINE)
+    return name[1].strip() if name else platform.machine()
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,72 @@
+"""A kernel's source files, read without running them."""
+
+import ast
+import hashlib
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+# With one of these in the code, there is no telling which sibling it loads.
+DYNAMIC = {"__import__", "import_module", "spec_from_file_location", "run_path", "exec", "glob"}
+
+
+def parse(path: Path) -> ast.Module:
+    """The file's syntax tree. It is empty for a broken file, which the worker will report."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(path.read_bytes())
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.Module(body=[], type_ignores=[])
+
+
+def imported_modules(tree: ast.Module) -> set[str]:
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            names.add(node.module)
+    return {name.partition(".")[0] for name in names}
+
+
+def identifiers(tree: ast.Module) -> set[str]:
+    fields = {ast.Name: "id", ast.Attribute: "attr", ast.alias: "name"}
+    return {getattr(node, fields[type(node)]) for node in ast.walk(tree) if type(node) in fields}
+
+
+def source_files(kernel: Path) -> list[Path]:
+    """The kernel, and every file in its folder that it imports or names, however indirectly."""
+    found, pending = {kernel}, [kernel]
+    while pending:
+        for path in set(_siblings_used(parse(pending.pop()), kernel.parent)) - found:
+            found.add(path)
+            if path.suffix == ".py":
+                pending.append(path)
+    return sorted(found)
+
+
+def source_hash(kernel: Path) -> str:
+    digest = hashlib.sha256()
+    for path in source_files(kernel):
+        try:
+            content = path.read_bytes()
+        except OSError:
+            content = b""
+        digest.update(bytes(path.relative_to(kernel.parent)) + hashlib.sha256(content).digest())
+    return digest.hexdigest()
+
+
+def _siblings_used(tree: ast.Module, folder: Path) -> Iterator[Path]:
+    for module in imported_modules(tree):
+        yield from (folder / module).rglob("*.py")
+        yield from folder.glob(f"{module}.py")
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            try:
+                if not node.value.startswith("/") and (folder / node.value).is_file():
+                    yield folder / node.value
+            except (OSError, ValueError):  # too long, or otherwise not a file name
+                continue
+    if DYNAMIC & identifiers(tree):
+        yield from folder.glob("*.py")

@@ -1,0 +1,199 @@
+"""Checks, times and profiles CPU kernels."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+from threadpoolctl import threadpool_limits
+
+from gemmladder.errors import HarnessError, KernelFailed
+from gemmladder.problems.gemm.inputs import signed
+from gemmladder.problems.gemm.shape import Shape
+from gemmladder.results.records import Check, Failure, Profile, Timing
+from gemmladder.runner import host
+from gemmladder.runner.checking import Checker, WrongAnswer
+from gemmladder.runner.diagnosis import diagnose
+from gemmladder.runner.kernels import Kernel
+from gemmladder.runner.loaded import LoadedKernel
+from gemmladder.runner.options import Options
+from gemmladder.runner.summary import summarise
+from gemmladder.runner.timing import Effort, Timer, require_memory
+from gemmladder.tracks.cpu import hot_loop
+from gemmladder.tracks.cpu.ceilings import Ceilings
+from gemmladder.tracks.cpu.environment import describe_environment, worker_variables
+from gemmladder.tracks.cpu.findings import findings, roofline
+from gemmladder.tracks.cpu.inside import blas
+from gemmladder.tracks.cpu.races import require_no_race
+
+SERVICE = "gemmladder.tracks.cpu.inside.service"
+CHECK_THREADS = 4  # at least, so that a laptop finds the faults that a larger machine would
+PEAK_EVERY = 0.25  # seconds
+SAMPLING_SECONDS = 1.0
+
+
+class CpuTrack:
+    name = "cpu"
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.environment = describe_environment()
+        self._cleanup = ExitStack()
+        # Our own BLAS threads would go on spinning after each reference, on the kernel's cores.
+        self._cleanup.enter_context(threadpool_limits(1))
+        self._timed: LoadedKernel | None = None
+
+    def close(self) -> None:
+        self._unload()
+        self._cleanup.close()
+
+    def describe(self) -> dict[str, str]:
+        cores, libraries = host.cores(), self.environment.libraries
+        peak = max(self._ceilings.peak_gflops(cores) for _ in range(10))
+        return {
+            "runs on": str(self.environment.machine),
+            "compiler": f"Numba {libraries['numba']}, {self._ceilings.vector_bits()}-bit vectors",
+            "threading layer": self._ceilings.threading_layer(),
+            "peer": f"{libraries['blas']}, through NumPy {libraries['numpy']}",
+            "FMA peak": f"{peak:.0f} GFLOP/s on all cores (measured)",
+        }
+
+    def check(self, kernel: Kernel) -> Check:
+        most = max(CHECK_THREADS, host.cores())
+        with self._load(kernel, most) as loaded:
+            checker = Checker(loaded, thread_counts=(most, 3, 2, 1, most))
+            failure = self._verdict(checker, thorough=True)
+        return Check(
+            **self._about(kernel, failure),
+            calls=loaded.calls,
+            shapes=len(checker.shapes),
+            worst_error=checker.worst_error,
+            notes=checker.notes,
+        )
+
+    def time(self, kernel: Kernel, shape: Shape, threads: int, effort: Effort) -> Timing:
+        require_memory(shape)
+        if threads > host.cores():
+            raise HarnessError(f"cannot time {threads} threads on {host.cores()} cores")
+        point: dict[str, Any] = {"shape": shape._asdict(), "threads": threads}
+        try:
+            figures = self._measure(self._checked(kernel, threads), shape, threads, effort)
+        except KernelFailed as failed:
+            return Timing(**self._failed(kernel, failed), **point, budget=effort.budget)
+        return Timing(**self._about(kernel), **point, budget=effort.budget, **figures)
+
+    def profile(self, kernel: Kernel, shape: Shape, threads: int, effort: Effort) -> Profile:
+        timings = []
+        for count in sorted({1, threads}):
+            timings.append(self.time(kernel, shape, count, effort))
+            if failure := timings[-1].failure:
+                return Profile(**self._about(kernel, failure), shape=shape._asdict())
+        one, every = timings[0], timings[-1]
+        assert one.seconds and every.seconds and every.gflops and every.peak_gflops
+        try:
+            samples = self._sample(kernel, Shape(**one.extrapolated_from or one.shape))
+        except KernelFailed as failed:
+            return Profile(**self._failed(kernel, failed), shape=shape._asdict())
+        bandwidth = self._ceilings.bandwidth_gb_s(threads)
+        profile = Profile(
+            **self._about(kernel),
+            shape=shape._asdict(),
+            host_vector_bits=self._ceilings.vector_bits(),
+            hot_loop=hot_loop.find_hot_loop(samples),
+            time_by_place=hot_loop.time_by_place(samples),
+            timings=timings,
+            thread_speedup=one.seconds / every.seconds if threads > 1 else None,
+            roofline=roofline(shape, every.gflops, every.peak_gflops, bandwidth),
+            notes=list(dict.fromkeys(note for timing in timings for note in timing.notes)),
+        )
+        profile.findings = list(findings(profile))
+        return profile
+
+    @cached_property
+    def _ceilings(self) -> Ceilings:
+        ceilings = Ceilings()
+        self._cleanup.callback(ceilings.worker.close)
+        return ceilings
+
+    def _load(self, kernel: Kernel, threads: int) -> LoadedKernel:
+        return LoadedKernel(kernel, SERVICE, worker_variables(threads), self.options)
+
+    def _verdict(self, checker: Checker, thorough: bool) -> Failure | None:
+        loaded = checker.kernel
+        try:
+            try:
+                checker.run_all() if thorough else checker.run_quick()
+            except WrongAnswer as wrong:
+                # A kernel that is right on one thread is best explained by the line that races.
+                afresh = partial(self._load, loaded.kernel, max(checker.thread_counts))
+                failure = diagnose(wrong, loaded, afresh)
+                if not loaded.worker.closed:
+                    require_no_race(loaded)
+                return loaded.with_output(failure)
+            require_no_race(loaded)
+        except KernelFailed as failed:
+            return loaded.with_output(failed.failure)
+        return None
+
+    def _checked(self, kernel: Kernel, threads: int) -> LoadedKernel:
+        """The kernel, compiled and quickly checked. It stays loaded for its next timing."""
+        if self._timed is None or self._timed.kernel != kernel:
+            self._unload()
+            self._timed = self._load(kernel, host.cores())
+            if failure := self._verdict(Checker(self._timed, [threads]), thorough=False):
+                raise KernelFailed(failure)
+        return self._timed
+
+    def _unload(self) -> None:
+        if self._timed:
+            self._timed.worker.close()
+        self._timed = None
+
+    def _measure(
+        self, loaded: LoadedKernel, shape: Shape, threads: int, effort: Effort
+    ) -> dict[str, Any]:
+        peaks, next_probe = [], 0.0
+
+        def probe_peak() -> None:  # between rounds, so that it sees the machine as they do
+            nonlocal next_probe
+            if time.monotonic() >= next_probe:
+                peaks.append(self._ceilings.peak_gflops(threads))
+                next_probe = time.monotonic() + PEAK_EVERY
+
+        self._ceilings.peak_gflops(threads)  # compiles it, outside the budget
+        patient = replace(self.options, timeout=float("inf"), memory_gib=float("inf"))
+        peer_kernel = Kernel(Path(blas.__file__))
+        with LoadedKernel(peer_kernel, SERVICE, worker_variables(threads), patient) as peer:
+            timer = Timer(loaded, peer, threads)
+            measured = timer.largest_affordable(shape, effort.longest_call)
+            rounds = timer.measure(measured, effort, probe_peak)
+        loaded.worker.mailbox.clear()
+        peer_name = self.environment.libraries["blas"]
+        return summarise(rounds, measured, shape, threads, peer_name, max(peaks))
+
+    def _sample(self, kernel: Kernel, shape: Shape) -> hot_loop.Samples:
+        loaded = self._checked(kernel, threads=1)
+        a, b, *_ = signed(shape, np.random.default_rng(self.options.seed))
+        loaded.worker.mailbox.write(0, a, b)
+        loaded.timeout += SAMPLING_SECONDS
+        result = TypeAdapter(hot_loop.Samples)
+        return loaded.request("sample", result, shape, seconds=SAMPLING_SECONDS)
+
+    def _failed(self, kernel: Kernel, failed: KernelFailed) -> dict[str, Any]:
+        failure = self._timed.with_output(failed.failure) if self._timed else failed.failure
+        self._unload()
+        return self._about(kernel, failure)
+
+    def _about(self, kernel: Kernel, failure: Failure | None = None) -> dict[str, Any]:
+        return {
+            "track": self.name,
+            "environment": self.environment,
+            "kernel": kernel.info,
+            "seed": self.options.seed,
+            "status": "failed" if failure else "passed",
+            "failure": failure,
+        }

@@ -7,9 +7,9 @@ M times. Here one tile of `b` stays in cache while every row of `a` passes over 
 import numpy as np
 from numba import njit
 
-TILE_K = 64
+TILE_K = 128
 TILE_N = 1024
-SWEEP = {"TILE_K": [16, 64, 256], "TILE_N": [64, 256, 1024]}
+SWEEP = {"TILE_K": [8, 32, 128], "TILE_N": [64, 256, 1024]}
 
 
 @njit
@@ -23,6 +23,6 @@ def gemm(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
                 # knows, and the test for a wrapped index would cost the loop its SIMD.
                 c_row = c[i, jj : jj + TILE_N]
                 for k in range(kk, min(kk + TILE_K, K)):
-                    a_ik, b_row = a[i, k], b[k, jj : jj + TILE_N]
+                    a_ik, b_row = a[i, k], b[k, jj:]
                     for j in range(len(c_row)):
                         c_row[j] += a_ik * b_row[j]

@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit, prange
 
 TILE_M = 32
-TILE_K = 64
+TILE_K = 128
 TILE_N = 1024
 
 

@@ -7,11 +7,11 @@ MEMORY_GIB = 2.0  # for one kernel, besides its operands
 
 BENCH_SHAPE = "1000x1000x1000"
 BENCH_BUDGET = 10.0  # seconds
-STUDY_BUDGET = 4.0  # seconds a point
+STUDY_BUDGET = 2.5  # seconds a point
 FULL_BUDGET = 60.0
 
 ABLATION_SIZES = (100, 1000)
-SCALING_SIZES = (100, 200, 500, 1000, 2000)
+SCALING_SIZES = (100, 300, 1000, 2000)
 FULL_SIZES = (5000, 10000)
 THREADS_SIZE = 1000
 SWEEP_SIZES = (1000,)

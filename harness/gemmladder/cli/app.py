@@ -43,8 +43,8 @@ def check(
     return KernelCommand(**context.params, debug=context.obj).check()
 
 
-@app.command("bench", help="How fast is it, beside BLAS and this machine's peak?")
 @app.command("profile", help="Why? Its inner loop, its thread speedup and the roofline.")
+@app.command("bench", help="How fast is it, beside BLAS and this machine's peak?")
 def _measure(
     context: typer.Context,
     file: flags.File,
@@ -64,10 +64,10 @@ def _measure(
     return command.bench() if context.info_name == "bench" else command.profile()
 
 
-@app.command("ablation", help="Each level's speedup over O0.")
-@app.command("scaling", help="O1, the top levels and BLAS, by size and by threads.")
-@app.command("sweep", help="Time every combination that a kernel lists in SWEEP.")
 @app.command("all", help="Run every study, and write the charts and tables.")
+@app.command("sweep", help="Time every combination that a kernel lists in SWEEP.")
+@app.command("scaling", help="O1, the top levels and BLAS, by size and by threads.")
+@app.command("ablation", help="Each level's speedup over O0.")
 def _study(
     context: typer.Context,
     file: Annotated[

@@ -136,13 +136,15 @@ class Display:
                 f"{loop.fmas} FMA, {loop.multiplies} multiply and {loop.adds} add in "
                 f"{len(loop.instructions)} instructions (counted); {loop.share:.0%} of the time"
             )
-        for timing in profile.timings:
+        if timing := profile.timing:
             assert timing.seconds and timing.gflops
             fields[plural(timing.threads, "thread")] = (
                 f"{duration(timing.seconds)}, {figure(timing.gflops)} GFLOP/s ({timing.source})"
             )
         if profile.thread_speedup:
-            fields["thread speedup"] = f"{figure(profile.thread_speedup)}×"
+            fields["thread speedup"] = (
+                f"{figure(profile.thread_speedup)}× over one thread (measured)"
+            )
         if roof := profile.roofline:
             fields["ceilings"] = (
                 f"FMA peak {figure(roof.peak_gflops)} GFLOP/s, "

@@ -28,12 +28,12 @@ class KernelCommand(Command):
             return self._finish(track.check(self.kernel))
 
     def bench(self) -> int:
-        point = self._point(self.budget)
+        point = self._point()
         with self._open("Timing") as track:
             return self._finish(track.time(self.kernel, *point))
 
     def profile(self) -> int:
-        point = self._point(self.budget / 2)  # it times one thread, and then all
+        point = self._point()
         with self._open("Profiling") as track:
             return self._finish(track.profile(self.kernel, *point))
 
@@ -41,10 +41,11 @@ class KernelCommand(Command):
     def kernel(self) -> Kernel:
         return Kernel.at(Path(self.file), self.function)
 
-    def _point(self, budget: float) -> tuple[Shape, int, Effort]:
+    def _point(self) -> tuple[Shape, int, Effort]:
         shape = Shape.parse(self.shape)
         require_memory(shape)
-        return shape, self.thread_count, Effort(budget, PRECISION, max(budget, self.timeout / 2))
+        effort = Effort(self.budget, PRECISION, longest_call=max(self.budget, self.timeout / 2))
+        return shape, self.thread_count, effort
 
     def _open(self, doing: str) -> AbstractContextManager[Track]:
         self.display.hint_at_wait(f"{doing} {self.kernel.info.path} ...")

@@ -54,7 +54,7 @@ def _ablation(view: View) -> Figure:
         )
         axes.set_yticks(range(len(cells)), [level_name(cell.kernel) for cell in cells])
         axes.set_ylim(len(cells) - 0.5, -0.5)
-        axes.set_xlim(0, 1.45 * max(axes.dataLim.x1, 1e-3) if view.timings else 1)
+        axes.set_xlim(0, 1.5 * max(axes.dataLim.x1, 1e-3) if view.timings else 1)
         axes.grid(axis="x")
     return chart
 

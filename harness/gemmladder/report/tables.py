@@ -43,11 +43,12 @@ def _row(view: View, cell: Cell) -> dict[str, Value]:
     row["GFLOP/s"] = timing.gflops if timing else None
     if view.plan.study in ("ablation", "threads"):
         speedup, source = view.speedup(cell) or (None, cell.status)
-        first = level_name(view.cells[0].kernel).split()[0]
-        row[f"speedup over {first if view.plan.study == 'ablation' else '1 thread'}"] = speedup
+        over_level = f"speedup over {level_name(view.cells[0].kernel).split()[0]}"
+        row[over_level if view.plan.study == "ablation" else "thread speedup"] = speedup
         if source != cell.status:
             note = "; ".join(filter(None, [f"speedup {source}", note]))
-    row["BLAS GFLOP/s"] = timing.peer.gflops if timing and timing.peer else None
+    if view.plan.study != "sweep":
+        row["BLAS GFLOP/s"] = timing.peer.gflops if timing and timing.peer else None
     row["ratio to BLAS"] = timing.ratio if timing else None
     return {**row, "source": cell.status, "note": note}
 

@@ -219,7 +219,7 @@ class Profile(KernelRecord):
     host_vector_bits: int | None = None
     hot_loop: HotLoop | None = None
     time_by_place: dict[str, float] = {}
-    timings: list[Timing] = []
+    timing: Timing | None = None
     thread_speedup: float | None = None
     roofline: Roofline | None = None
     findings: list[str] = []

@@ -4,6 +4,7 @@ The verdict is already in. Nothing here can turn it into a pass.
 """
 
 import contextlib
+import itertools
 import time
 from collections.abc import Callable
 
@@ -97,6 +98,11 @@ class _Shrinker:
         with contextlib.suppress(KernelFailed):  # a smaller shape may crash it outright
             for axis in (*Shape._fields, *Shape._fields):
                 self._shrink(axis)
+            # One term lost from a long sum looks like rounding, until the data are integers.
+            if self.failure.kind == "precision":
+                shapes = (self.shape, self.wrong.case.shape)
+                failures = (self._try(shape, data.integers).failure for shape in shapes)
+                self.failure = next(filter(None, failures), self.failure)
             if self.failure.kind not in ("out-of-bounds", "changed-input"):
                 self._illustrate()
                 self._find_what_works()
@@ -144,7 +150,9 @@ class _Shrinker:
             and not self._works(ragged, data.signed)
         ):
             clue = "It is right when every value is positive."
-        elif self._works(cube) and self._works(Shape.cube(ragged.m)) and not self._works(ragged):
+        elif all(map(self._works, (cube, Shape.cube(ragged.m)))) and not all(
+            self._works(Shape(*sizes)) for sizes in itertools.permutations(ragged)
+        ):
             clue = "It is right on square matrices: check the uses of M, N and K."
         else:
             return

@@ -53,10 +53,8 @@ def judge_values(inputs: Inputs, comparison: Comparison, returned_array: bool) -
 
 def describe_wrong(inputs: Inputs, comparison: Comparison) -> str:
     wrong = comparison.wrong
-    return (
-        f"At {inputs.shape}, with {inputs.description}, {wrong.sum():,} of "
-        f"{plural(wrong.size, 'element')} wrong: {describe_region(wrong)}."
-    )
+    count = f" ({wrong.sum():,} of {wrong.size:,})" if wrong.size > 1 else ""
+    return f"Wrong at {inputs.shape}, with {inputs.description}: {describe_region(wrong)}{count}."
 
 
 def _classify(

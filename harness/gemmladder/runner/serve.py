@@ -36,7 +36,10 @@ def main() -> None:
             reply = {"result": getattr(service, request["method"])(**request["arguments"])}
         except BaseException as error:
             reply = {"failure": _describe(error, Path(folder))}
-        os.write(replies, json.dumps({"id": request["id"], **reply}).encode() + b"\n")
+        try:
+            os.write(replies, json.dumps({"id": request["id"], **reply}).encode() + b"\n")
+        except OSError:
+            sys.exit("the line to the harness was closed")
 
 
 def _describe(error: BaseException, folder: Path) -> dict[str, Any]:

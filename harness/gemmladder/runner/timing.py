@@ -150,6 +150,19 @@ class Timer:
                 rounds.cpu_seconds = self.kernel.worker.cpu_seconds() - cpu_before
                 return rounds
 
+    def thread_speedup(self, shape: Shape, seconds: float, budget: float) -> float:
+        """One thread against all, turn about, so that a drifting machine affects both alike."""
+        alone, calls = Timer(self.kernel, self.peer, threads=1), _batch(shape, seconds)
+        ratios: list[float] = []
+        deadline = time.monotonic() + budget
+        while not ratios or time.monotonic() < deadline:
+            one, every = (
+                timer._kernel_turn(data.signed(shape, self.rng, calls), calls)
+                for timer in (alone, self)
+            )
+            ratios.append(one.claimed / max(every.claimed, 1e-9))
+        return statistics.median(ratios)
+
     def _single(self, shape: Shape, kind: data.Data) -> float:
         inputs = kind(shape, self.rng)
         return self._kernel_turn(inputs._replace(a=inputs.a[None], b=inputs.b[None]), 1).elapsed

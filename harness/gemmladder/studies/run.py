@@ -11,7 +11,7 @@ from gemmladder.runner.timing import Effort, require_memory
 from gemmladder.studies.plans import Point, Study
 from gemmladder.tracks import Track
 
-PRECISION = 0.03
+PRECISION = 0.04
 EDITED = "The kernel was edited during the run. Run again to measure it."
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gemmladder.problems.gemm.shape import Shape
 from gemmladder.results.records import HotLoop, Profile, Roofline
 from gemmladder.tracks.cpu.hot_loop import BLAS, INTERPRETER
-from gemmladder.units import figure, plural
+from gemmladder.units import plural
 
 
 def roofline(shape: Shape, gflops: float, peak_gflops: float, bandwidth_gb_s: float) -> Roofline:
@@ -35,13 +35,11 @@ def findings(profile: Profile) -> Iterator[str]:
     else:
         yield "No inner loop that multiplies floats was found in the samples."
 
-    if profile.thread_speedup is not None:
-        threads, speedup = profile.timings[-1].threads, profile.thread_speedup
-        if speedup < 1 + 0.25 * (threads - 1) and speedup < 1.5:
-            yield (
-                f"It gains little or nothing from {threads} threads ({figure(speedup)}×). Threads "
-                "need prange under parallel=True, and enough iterations to share out."
-            )
+    if profile.thread_speedup and profile.thread_speedup < 1.25:
+        yield (
+            "It gains little or nothing from threads. They need prange under parallel=True, and "
+            "enough iterations to share out."
+        )
 
 
 def _about_the_loop(loop: HotLoop) -> Iterator[str]:

@@ -87,15 +87,18 @@ class CpuTrack:
         return Timing(**self._about(kernel), **point, budget=effort.budget, **figures)
 
     def profile(self, kernel: Kernel, shape: Shape, threads: int, effort: Effort) -> Profile:
-        timings = []
-        for count in sorted({1, threads}):
-            timings.append(self.time(kernel, shape, count, effort))
-            if failure := timings[-1].failure:
-                return Profile(**self._about(kernel, failure), shape=shape._asdict())
-        one, every = timings[0], timings[-1]
-        assert one.seconds and every.seconds and every.gflops and every.peak_gflops
+        timing = self.time(kernel, shape, threads, effort._replace(budget=effort.budget / 2))
+        if timing.failure:
+            return Profile(**self._about(kernel, timing.failure), shape=shape._asdict())
+        assert timing.seconds and timing.gflops and timing.peak_gflops
+        measured, speedup = Shape(**timing.extrapolated_from or timing.shape), None
         try:
-            samples = self._sample(kernel, Shape(**one.extrapolated_from or one.shape))
+            loaded = self._checked(kernel, threads)
+            loaded.timeout *= threads  # it now runs on one
+            samples = self._sample(loaded, measured)
+            if threads > 1:
+                timer = Timer(loaded, loaded, threads)
+                speedup = timer.thread_speedup(measured, timing.seconds, effort.budget / 2)
         except KernelFailed as failed:
             return Profile(**self._failed(kernel, failed), shape=shape._asdict())
         bandwidth = self._ceilings.bandwidth_gb_s(threads)
@@ -105,10 +108,10 @@ class CpuTrack:
             host_vector_bits=self._ceilings.vector_bits(),
             hot_loop=hot_loop.find_hot_loop(samples),
             time_by_place=hot_loop.time_by_place(samples),
-            timings=timings,
-            thread_speedup=one.seconds / every.seconds if threads > 1 else None,
-            roofline=roofline(shape, every.gflops, every.peak_gflops, bandwidth),
-            notes=list(dict.fromkeys(note for timing in timings for note in timing.notes)),
+            timing=timing,
+            thread_speedup=speedup,
+            roofline=roofline(shape, timing.gflops, timing.peak_gflops, bandwidth),
+            notes=timing.notes,
         )
         profile.findings = list(findings(profile))
         return profile
@@ -128,10 +131,9 @@ class CpuTrack:
             try:
                 checker.run_all() if thorough else checker.run_quick()
             except WrongAnswer as wrong:
-                # A kernel that is right on one thread is best explained by the line that races.
                 afresh = partial(self._load, loaded.kernel, max(checker.thread_counts))
                 failure = diagnose(wrong, loaded, afresh)
-                if not loaded.worker.closed:
+                if not loaded.worker.closed:  # the line that races says more than its symptoms
                     require_no_race(loaded)
                 return loaded.with_output(failure)
             require_no_race(loaded)
@@ -175,8 +177,7 @@ class CpuTrack:
         peer_name = self.environment.libraries["blas"]
         return summarise(rounds, measured, shape, threads, peer_name, max(peaks))
 
-    def _sample(self, kernel: Kernel, shape: Shape) -> hot_loop.Samples:
-        loaded = self._checked(kernel, threads=1)
+    def _sample(self, loaded: LoadedKernel, shape: Shape) -> hot_loop.Samples:
         a, b, *_ = signed(shape, np.random.default_rng(self.options.seed))
         loaded.worker.mailbox.write(0, a, b)
         loaded.timeout += SAMPLING_SECONDS

@@ -130,22 +130,23 @@ class _Replay:
 
 
 def _runs_in_parallel(function: Any) -> bool:
-    """Asking is not enough: Numba leaves a loop serial if, say, it holds a `break`."""
+    """Do all its `prange` loops? Numba leaves one serial if, say, it holds a `break`."""
     if not isinstance(function, sys.modules["numba"].core.dispatcher.Dispatcher):
         return False
-    return any(
-        parfor.patterns[0][0] == "prange"
-        for overload in function.overloads.values()
-        if (diagnostics := (overload.metadata or {}).get("parfor_diagnostics"))
-        for parfor in diagnostics.initial_parfors
-    )
+    for overload in function.overloads.values():
+        if diagnostics := (overload.metadata or {}).get("parfor_diagnostics"):
+            made = sum(loop.patterns[0][0] == "prange" for loop in diagnostics.initial_parfors)
+            loops = (node for node in _nodes(function.py_func) if isinstance(node, ast.For))
+            if made and made >= sum("prange(" in ast.unparse(loop.iter) for loop in loops):
+                return True
+    return False
 
 
 def _reduced_names(function: Callable[..., object]) -> set[str]:
     """`total += part` on a whole array is a reduction, which Numba makes safe."""
-    tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-    return {
-        node.target.id
-        for node in ast.walk(tree)
-        if isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name)
-    }
+    updates = (node.target for node in _nodes(function) if isinstance(node, ast.AugAssign))
+    return {target.id for target in updates if isinstance(target, ast.Name)}
+
+
+def _nodes(function: Callable[..., object]) -> Iterator[ast.AST]:
+    return ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function))))

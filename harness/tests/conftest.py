@@ -1,0 +1,18 @@
+import pytest
+from hypothesis import settings
+
+from support import write_kernel
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _work_in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def kernel(tmp_path):
+    """Saves a kernel's source, and returns its path."""
+    return lambda body, name="mine.py": write_kernel(tmp_path / name, body)

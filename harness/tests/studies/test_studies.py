@@ -1,0 +1,163 @@
+import csv
+import signal
+import subprocess
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+from support import COMMAND, MATMUL, WRONG, run, run_json
+
+QUICK = ("--kernels", "mine", "--sizes", "8,16", "--budget", 0.1)
+
+
+@pytest.fixture
+def ladder(kernel):
+    kernel(MATMUL, "mine/o0_first.py")
+    kernel(MATMUL, "mine/helper.py")
+    kernel("from helper import gemm", "mine/o1_second.py")
+
+
+def points(command, *flags, **options):
+    document, _ = run_json(command, *QUICK, *flags, **options)
+    found = document["studies"][0]["points"]
+    return {(point["kernel"]["name"], point["shape"]["m"]): point for point in found}
+
+
+def remeasured(before, after):
+    return {name for (name, size) in after if after[name, size] != before[name, size]}
+
+
+def table(name):
+    with Path(f"report/out/cpu_{name}.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def chart_text(name):
+    return "".join(ElementTree.parse(f"report/out/cpu_{name}.svg").getroot().itertext())
+
+
+def test_all_writes_charts_and_tables_that_match_the_results(ladder):
+    timed = points("all")
+    for name in ("ablation", "scaling", "threads"):
+        assert Path(f"report/out/cpu_{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert "O1 second" in chart_text(name)
+        assert "Measured" in chart_text(name)
+        assert "o1_second" in Path(f"report/out/cpu_{name}.md").read_text()
+    rows = table("ablation")
+    assert len(rows) == 4
+    for row in rows:
+        base, own = (timed[name, int(row["size"])] for name in ("o0_first", row["kernel"]))
+        expected = base["seconds"] / own["seconds"]
+        assert float(row["speedup over O0"]) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_rerun_measures_only_what_changed(ladder, kernel):
+    first = points("ablation")
+    assert points("ablation") == first
+    kernel(MATMUL + "    # edited", "mine/helper.py")
+    edited = points("ablation")
+    assert remeasured(first, edited) == {"o1_second"}
+    assert remeasured(edited, points("ablation", "--fresh")) == {"o0_first", "o1_second"}
+
+
+def test_a_data_file_beside_a_kernel_counts_as_its_source(kernel):
+    kernel("SETTINGS = 'tile.txt'\nfrom a import *", "mine/o0_x.py")
+    kernel(MATMUL, "mine/a.py")
+    Path("mine/tile.txt").write_text("32")
+    first = points("ablation")
+    Path("mine/tile.txt").write_text("64")
+    assert remeasured(first, points("ablation")) == {"o0_x"}
+
+
+def test_bad_kernels_cost_only_their_own_points(ladder, kernel):
+    kernel(WRONG, "mine/o2_wrong.py")
+    kernel("def gemm(a, b, c):\n    os.abort()", "mine/o3_crashes.py")
+    kernel("def gemm(a, b, c):\n    time.sleep(99)", "mine/o4_hangs.py")
+    kernel("def gemm(a, b, c):\n    c[:] = a @ b + (b.shape == (77, 77))", "mine/o5_at_77.py")
+    kernel(MATMUL, "mine/o10_last.py")
+    points("ablation", "--sizes", "8,77", "--timeout", 4, status=1)
+    rows = [row for row in table("ablation") if row["size"] == "8"]
+    assert [row["source"] for row in rows] == ["measured"] * 2 + ["failed"] * 4 + ["measured"]
+    assert [bool(row["time (ms)"]) for row in rows] == [True] * 2 + [False] * 4 + [True]
+    assert chart_text("ablation").count("failed") == 8
+
+
+def test_charts_are_drawn_when_everything_fails(kernel):
+    kernel("T = 1\nSWEEP = {'T': [1, 2]}\ndef gemm(a, b, c): pass", "mine/o0_wrong.py")
+    points("all", status=1)
+    for name in ("ablation", "scaling", "threads", "sweep"):
+        assert "failed" in chart_text(name)
+
+
+def test_a_point_over_budget_is_extrapolated_until_the_budget_allows_it(kernel):
+    seconds = "0.8 * (a.shape[0] / 400) ** 3 * (a.shape[0] in (50, 100, 200, 400))"
+    kernel(f"def gemm(a, b, c):\n    c[:] = a @ b\n    time.sleep({seconds})", "mine/o0_slow.py")
+    point = points("ablation", "--sizes", 400, "--budget", 0.5)["o0_slow", 400]
+    assert point["source"] == table("ablation")[0]["source"] == "extrapolated"
+    assert point["seconds"] >= 0.8
+    assert "extrapolated" in chart_text("ablation")
+    assert points("ablation", "--sizes", 400, "--budget", 4)["o0_slow", 400]["source"] == "measured"
+
+
+def test_a_sweep_sets_each_candidate_and_fails_the_wrong_ones(kernel):
+    path = kernel("""
+        STEP: int = 2
+        DOUBLE = 2 * STEP
+        SWEEP = {"STEP": [2, 3, 4]}
+        def gemm(a, b, c):
+            c[:] = a @ b + (DOUBLE == 6)
+    """)
+    run_json("sweep", path, "--sizes", 8, "--budget", 0.1, status=1)
+    outcomes = {row["kernel"]: row["source"] for row in table("sweep")}
+    assert outcomes == {
+        "mine STEP=2": "measured",
+        "mine STEP=3": "failed",
+        "mine STEP=4": "measured",
+    }
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_killed_study_resumes_and_leaves_no_process(ladder, kernel, how):
+    kernel(
+        """
+        def gemm(a, b, c):
+            while os.path.exists("stall"):
+                open("stalled", "w").close()
+                time.sleep(0.1)
+            c[:] = a @ b
+        """,
+        "mine/o2_stalls.py",
+    )
+    Path("stall").touch()
+    process = subprocess.Popen([*COMMAND, "ablation", *map(str, QUICK)], stderr=subprocess.PIPE)
+    while not Path("stalled").exists():
+        assert process.poll() is None
+        time.sleep(0.1)
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(how)
+    assert b"Traceback" not in process.communicate()[1]
+    _, left = psutil.wait_procs(children, timeout=5)
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in left)
+
+    assert run("report").returncode == 0
+    assert [row["source"] for row in table("ablation")] == ["measured", "measured", "not run"] * 2
+    Path("stall").unlink()
+    assert run("ablation", *QUICK).stderr.count("(stored)") == 4
+
+
+def test_a_kernel_edited_during_its_run_is_not_credited(kernel):
+    edit = "open(__file__, 'a').write('#')"
+    kernel(f"{edit}\ndef gemm(a, b, c):\n    c[:] = a @ b\n", "mine/o0_restless.py")
+    assert {point["status"] for point in points("ablation").values()} == {"skipped"}
+
+
+@pytest.mark.parametrize("name", ["=1+1", "$x_2$ <b>|é&"])
+def test_names_stay_text(kernel, name):
+    run_json("ablation", kernel(MATMUL, f"{name}.py"), "--sizes", 8, "--budget", 0.1)
+    assert table("ablation")[0]["kernel"] == ("'=1+1" if name == "=1+1" else name)
+    assert name in chart_text("ablation")
+    row = Path("report/out/cpu_ablation.md").read_text().splitlines()[-1]
+    assert row.startswith("| =1+1 |" if name == "=1+1" else r"| \$x_2\$ \<b\>\|é\& |")

@@ -9,6 +9,8 @@ __version__ = "0.1.0"
 
 def run_harness(track: str, folder: str | Path) -> NoReturn:
     """Be a track's `test_harness.py`: read the command line, run the ladder in `folder`, exit."""
-    from gemmladder.cli.course_harness import main
+    from gemmladder.cli import conv_harness, gemm_harness
 
-    main(track, Path(folder))
+    if track == "npu":
+        conv_harness.main(Path(folder))
+    gemm_harness.main(track, Path(folder))

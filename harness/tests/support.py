@@ -12,6 +12,15 @@ COMMAND = [str(Path(sys.executable).with_name("gemmladder"))]
 
 NUMPY = "import os, sys, time\nimport numpy as np\n"
 NUMBA = NUMPY + "import numba\nfrom numba import njit, prange\n"
+NKI = """\
+import math
+import numpy as np
+import neuronxcc.nki as nki
+import neuronxcc.nki.compiler as ncc
+import neuronxcc.nki.isa as nisa
+import neuronxcc.nki.language as nl
+import neuronxcc.nki.typing as nt
+"""
 
 MATMUL = """
     def gemm(a, b, c):

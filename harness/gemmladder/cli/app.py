@@ -34,13 +34,24 @@ def check(
     timeout: flags.Timeout = defaults.TIMEOUT,
     memory: flags.Memory = defaults.MEMORY_GIB,
     track: flags.Track = None,
-    function: flags.Function = "gemm",
+    function: flags.Function = None,
+    chip: flags.Chip = "trn1",
+    emulate: flags.Emulate = False,
+    simulate: flags.Simulate = False,
+    torch: flags.Torch = False,
+    full: flags.FullBatch = False,
+    bfloat16: flags.Bfloat16 = False,
+    ragged: flags.Ragged = False,
+    maxpool: flags.Maxpool = None,
     json: flags.Json = False,
 ) -> int:
     """Is this kernel right?"""
     from gemmladder.cli.one_kernel import KernelCommand
+    from gemmladder.runner.options import NpuOptions
 
-    return KernelCommand(**context.params, debug=context.obj).check()
+    npu = NpuOptions(chip, emulate, simulate, torch, full, bfloat16, ragged, maxpool)
+    common = {name: value for name, value in context.params.items() if name not in vars(npu)}
+    return KernelCommand(**common, npu=npu, debug=context.obj).check()
 
 
 @app.command("profile", help="Why? Its inner loop, its thread speedup and the roofline.")
@@ -55,7 +66,7 @@ def _measure(
     timeout: flags.Timeout = defaults.TIMEOUT,
     memory: flags.Memory = defaults.MEMORY_GIB,
     track: flags.Track = None,
-    function: flags.Function = "gemm",
+    function: flags.Function = None,
     json: flags.Json = False,
 ) -> int:
     from gemmladder.cli.one_kernel import KernelCommand
@@ -102,6 +113,19 @@ def report(
     from gemmladder.cli.studies import redraw
 
     return redraw(results, out, json)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def emulate(
+    context: typer.Context,
+    script: Annotated[Path, typer.Argument(metavar="SCRIPT")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...")] = None,
+    chip: flags.Chip = "trn1",
+) -> int:
+    """Run any Python script, with the NKI emulator in place of the SDK."""
+    from gemmladder.cli.emulate import emulate
+
+    return emulate(script, arguments or [], chip, context.obj)
 
 
 @app.command()

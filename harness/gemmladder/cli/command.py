@@ -1,13 +1,13 @@
 """What the commands that run kernels have in common."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gemmladder import defaults
 from gemmladder.cli.display import Display
 from gemmladder.errors import HarnessError
 from gemmladder.runner import host
-from gemmladder.runner.options import Options
+from gemmladder.runner.options import NpuOptions, Options
 from gemmladder.units import plural
 
 
@@ -22,6 +22,7 @@ class Command:
     memory: float = defaults.MEMORY_GIB
     json: bool = False
     debug: bool = False
+    npu: NpuOptions = field(default_factory=NpuOptions)
 
     @cached_property
     def display(self) -> Display:
@@ -29,7 +30,7 @@ class Command:
 
     @cached_property
     def options(self) -> Options:
-        options = Options(timeout=self.timeout, memory_gib=self.memory)
+        options = Options(timeout=self.timeout, memory_gib=self.memory, npu=self.npu)
         return options if self.seed is None else replace(options, seed=self.seed)
 
     @property

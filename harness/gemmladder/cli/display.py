@@ -32,8 +32,8 @@ class Display:
         self.as_json, self.debug = as_json, debug
         self._out, self._err = _console(stderr=as_json), _console(stderr=True)
 
-    def say(self, text: str, style: str | None = None) -> None:
-        self._out.print(_printable(text), style=style, soft_wrap=True)
+    def say(self, text: str, style: str | None = None, end: str = "\n") -> None:
+        self._out.print(_printable(text), style=style, end=end, soft_wrap=True)
 
     def progress(self, text: str, end: str = "\n") -> None:
         self._err.print(_printable(text), style="dim", end=end, soft_wrap=True)
@@ -83,7 +83,7 @@ class Display:
         if failure.file and failure.line:
             self.say(f"  {shown_path(Path(failure.file))}, line {failure.line}:")
             self.say(f"      {linecache.getline(failure.file, failure.line).strip()[:200]}")
-        if failure.shape and failure.kind != "compile":
+        if failure.shape and failure.kind != "compile" and record.track != "npu":
             self.say(f"  Smallest shape seen to fail: {Shape(**failure.shape)} (MxNxK)")
         for detail in failure.details:
             self.say(f"  {detail}")
@@ -99,6 +99,8 @@ class Display:
 
     def _check(self, check: Check) -> None:
         self.say(f"PASSED {check.kernel.path}", "bold green")
+        if check.runs_on:
+            self.say(f"  In {check.dtype.replace(',', ', ')}, on {check.runs_on}")
         self.say(f"  {check.calls} calls on {check.shapes} shapes, with --seed {check.seed}")
         self.say(f"  The worst error was {check.worst_error:.0%} of its bound (measured).")
         for name, value in check.kernel.declares.items():

@@ -4,6 +4,7 @@ import platform
 
 from gemmladder import __version__
 from gemmladder.cli.display import Display
+from gemmladder.errors import HarnessError
 from gemmladder.runner import host
 from gemmladder.runner.kernels import built_in_ladders, shown_path
 from gemmladder.runner.options import Options
@@ -16,12 +17,16 @@ def examine(as_json: bool) -> int:
     free = gibibytes(host.free_memory())
     display.say(f"gemmladder {__version__}, Python {platform.python_version()}, {free} free")
     for name in AVAILABLE:
-        with open_track(name, Options()) as track:
-            tracks[name] = {**track.describe(), "ladder": shown_path(built_in_ladders() / name)}
-            display.say(f"\n{name}: ready", "bold green")
-            display.fields(tracks[name])
-            for variable, value in track.environment.variables.items():
-                display.say(f"  {variable}={value} is set, and affects timings.", "yellow")
-    display.say("\ngpu, npu: not in this version")
+        try:
+            with open_track(name, Options()) as track:
+                tracks[name] = {**track.describe(), "ladder": shown_path(built_in_ladders() / name)}
+                display.say(f"\n{name}: ready", "bold green")
+                for variable, value in track.environment.variables.items():
+                    display.say(f"  {variable}={value} is set, and affects timings.", "yellow")
+        except HarnessError as error:
+            tracks[name] = {"problem": str(error)}
+            display.say(f"\n{name}: not ready", "bold yellow")
+        display.fields(tracks[name])
+    display.say("\ngpu: not in this version")
     display.document({"version": __version__, "tracks": tracks})
     return 0

@@ -13,9 +13,15 @@ def _positive(value: float | None) -> float | None:
     return value
 
 
+def _chip(value: str) -> str:
+    if value not in ("trn1", "trn2"):
+        raise BadParameter("it must be trn1 or trn2.")
+    return value
+
+
 File = Annotated[Path, Argument(metavar="FILE", help="A kernel file.", show_default=False)]
-Function = Annotated[str, Option(metavar="NAME", help="The function to call.")]
-Track = Annotated[str | None, Option(metavar="NAME", help="The track: cpu.")]
+Function = Annotated[str | None, Option(metavar="NAME", help="The function to call.")]
+Track = Annotated[str | None, Option(metavar="NAME", help="cpu or npu.  [default: by its imports]")]
 Shape = Annotated[str, Option(metavar="MxNxK", help="a is MxK and b is KxN. One number is a cube.")]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="Threads.  [default: all cores]")]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="Repeat a run's random inputs.")]
@@ -29,6 +35,17 @@ Budget = Annotated[
     float, Option(metavar="SECONDS", callback=_positive, help="The time to spend on timing.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
+
+Chip = Annotated[str, Option(metavar="NAME", callback=_chip, help="NPU: emulate trn1 or trn2.")]
+Emulate = Annotated[bool, Option("--emulate", help="NPU: use the emulator, even beside the SDK.")]
+Simulate = Annotated[
+    bool, Option("--simulate", help="NPU: use the SDK's simulator, if it is here.")
+]
+Torch = Annotated[bool, Option("--torch", help="NPU: call it through torch-neuronx.")]
+FullBatch = Annotated[bool, Option("--full", help="NPU: emulate the large image at batch 4.")]
+Bfloat16 = Annotated[bool, Option("--bfloat16", help="NPU: check bfloat16 too.")]
+Ragged = Annotated[bool, Option("--ragged", help="NPU: any channels, widths and filter sizes.")]
+Maxpool = Annotated[bool | None, Option(help="NPU: check pool 2.  [default: if it has pool_size]")]
 
 Kernels = Annotated[
     Path | None, Option(metavar="DIR", help="A folder of o<level>_<idea>.py.  [default: built in]")

@@ -12,7 +12,8 @@ from gemmladder.errors import HarnessError
 
 
 def launch(app: typer.Typer, name: str) -> NoReturn:
-    arguments = _join_sizes(sys.argv[1:])
+    arguments, passed_on = _split_at_script(sys.argv[1:])
+    arguments = _join_sizes(arguments)
     debug = "--debug" in arguments  # accepted anywhere on the line
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
@@ -20,9 +21,9 @@ def launch(app: typer.Typer, name: str) -> NoReturn:
     try:
         command = typer.main.get_command(app)
         rest = [argument for argument in arguments if argument != "--debug"]
-        sys.exit(command.main(rest, name, standalone_mode=False, obj=debug) or 0)
+        sys.exit(command.main(rest + passed_on, name, standalone_mode=False, obj=debug) or 0)
     except _Interrupted:
-        _complain("interrupted. A study resumes from its stored results", arguments, status=130)
+        _complain("interrupted", arguments, status=130)
     except Exception as error:
         if debug:
             traceback.print_exc()
@@ -50,6 +51,14 @@ def _complain(message: str, arguments: list[str], status: int) -> NoReturn:
     if "--json" in arguments:
         print(json.dumps({"status": "error", "error": message}))
     sys.exit(status)
+
+
+def _split_at_script(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """What follows `emulate SCRIPT` is the script's own business."""
+    words = [n for n, word in enumerate(arguments) if not word.startswith(("-", "trn"))]
+    if len(words) > 1 and arguments[words[0]] == "emulate":
+        return arguments[: words[1]], arguments[words[1] :]
+    return arguments, []
 
 
 def _join_sizes(arguments: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ from gemmladder.problems.gemm.shape import Shape
 from gemmladder.results.records import Check, Profile, Timing
 from gemmladder.runner.kernels import Kernel
 from gemmladder.runner.timing import Effort, require_memory
-from gemmladder.tracks import Track, open_track, track_of
+from gemmladder.tracks import Track, kernel_for, open_track, track_of
 
 PRECISION = 0.01
 
@@ -19,7 +19,7 @@ PRECISION = 0.01
 @dataclass(kw_only=True)
 class KernelCommand(Command):
     file: Path
-    function: str
+    function: str | None
     shape: str = defaults.BENCH_SHAPE
     budget: float = defaults.BENCH_BUDGET
 
@@ -39,7 +39,11 @@ class KernelCommand(Command):
 
     @cached_property
     def kernel(self) -> Kernel:
-        return Kernel.at(Path(self.file), self.function)
+        return kernel_for(self.track_name, Path(self.file), self.function)
+
+    @cached_property
+    def track_name(self) -> str:
+        return self.track or track_of(Kernel.at(Path(self.file)).path)
 
     def _point(self) -> tuple[Shape, int, Effort]:
         shape = Shape.parse(self.shape)
@@ -49,7 +53,7 @@ class KernelCommand(Command):
 
     def _open(self, doing: str) -> AbstractContextManager[Track]:
         self.display.hint_at_wait(f"{doing} {self.kernel.info.path} ...")
-        return open_track(self.track or track_of(self.kernel.path), self.options)
+        return open_track(self.track_name, self.options)
 
     def _finish(self, record: Check | Timing | Profile) -> int:
         self.display.record(record)

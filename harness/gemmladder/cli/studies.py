@@ -20,7 +20,7 @@ from gemmladder.runner.kernels import Kernel, ladder
 from gemmladder.runner.timing import require_memory
 from gemmladder.studies import plans
 from gemmladder.studies.run import StudyRun
-from gemmladder.tracks import AVAILABLE, open_track, require_track
+from gemmladder.tracks import TIMED, open_track, require_track
 
 MAX_SIZES = 32
 
@@ -37,7 +37,7 @@ class StudyCommand(Command):
     out: Path
 
     def run(self, name: str) -> int:
-        tracks = [self.track] if self.track else AVAILABLE
+        tracks = [self.track] if self.track else TIMED
         studies = {track: list(self._studies(name, track)) for track in tracks}
         results, out = Path(self.results), Path(self.out)
         make_folder(results)
@@ -54,6 +54,8 @@ class StudyCommand(Command):
 
     def _studies(self, name: str, track: str) -> Iterator[plans.Study]:
         require_track(track)
+        if track not in TIMED:
+            raise HarnessError(f"this version cannot time {track} kernels, so it has no such study")
         if self.file and self.kernels:
             raise HarnessError("give a kernel file or --kernels, not both")
         folder = Path(self.kernels) if self.kernels else None

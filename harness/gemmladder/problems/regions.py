@@ -18,19 +18,19 @@ def describe_region(marked: np.ndarray) -> str:
     is_box = len(rows) < height or len(columns) < width
     if not is_box and not edges.all() and not (marked & ~edges).any():
         parts = (
-            _describe_run(np.flatnonzero(full_rows), height, "row"),
-            _describe_run(np.flatnonzero(full_columns), width, "column"),
+            describe_run(np.flatnonzero(full_rows), height, "row"),
+            describe_run(np.flatnonzero(full_columns), width, "column"),
         )
         return " and ".join(filter(None, parts))
 
-    parts = (_describe_run(rows, height, "row"), _describe_run(columns, width, "column"))
+    parts = (describe_run(rows, height, "row"), describe_run(columns, width, "column"))
     box = " of ".join(filter(None, parts))
     if box and marked[np.ix_(rows, columns)].mean() > MOSTLY:
         return box
     return f"scattered over {box or 'the whole matrix'}"
 
 
-def _describe_run(indices: np.ndarray, size: int, noun: str) -> str:
+def describe_run(indices: np.ndarray, size: int, noun: str) -> str:
     """Empty for none or all of them."""
     count = len(indices)
     if count in (0, size):

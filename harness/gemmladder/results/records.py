@@ -26,6 +26,9 @@ FailureKind = Literal[
     "stateful",
     "remembered",
     "compile",
+    "undefined",
+    "dependency",
+    "overlap",
     "error",
     "crash",
     "exit",
@@ -112,6 +115,8 @@ class Check(KernelRecord):
     calls: int = 0
     shapes: int = 0
     worst_error: float = 0  # as a share of its bound
+    runs_on: str | None = None  # where a track has a choice
+    stages: dict[str, bool] = {}  # of those that ran, which passed
 
     @property
     def key(self) -> str:

@@ -5,11 +5,13 @@ import os
 import platform
 import re
 import subprocess
+from importlib import metadata
 from pathlib import Path
 
 import psutil
 
-from gemmladder.results.records import Machine
+from gemmladder import __version__
+from gemmladder.results.records import Environment, Machine
 
 
 def cores() -> int:
@@ -24,7 +26,14 @@ def free_memory() -> int:
     return min(available, int(limit)) if limit.isdigit() else available
 
 
-def machine() -> Machine:
+def environment(*packages: str, **libraries: str) -> Environment:
+    """This machine, with the versions of some installed packages and of other libraries."""
+    basics = {"gemmladder": __version__, "python": platform.python_version()}
+    versions = {name: metadata.version(name) for name in packages}
+    return Environment(machine=_machine(), libraries=basics | versions | libraries)
+
+
+def _machine() -> Machine:
     return Machine(
         cpu=_cpu_name(),
         cores=cores(),

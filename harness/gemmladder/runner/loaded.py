@@ -93,7 +93,7 @@ class LoadedKernel:
         self.worker.mailbox.write(0, *padded)
         self.calls += 1
         returned_array = self.request("call", _FLAG, shape, guard=GUARD, threads=threads)
-        self.read(0, *padded)
+        self.worker.read(0, *padded)
 
         operands = []
         for index, (bits, size) in enumerate(zip(padded, shape.operands, strict=True)):
@@ -112,14 +112,8 @@ class LoadedKernel:
         if len(seconds) != calls:
             self.worker.reject()
         c = np.empty((calls, *inputs.shape.operands[2]), np.float32)
-        self.read(a.nbytes + b.nbytes, c)
+        self.worker.read(a.nbytes + b.nbytes, c)
         return c, seconds
-
-    def read(self, offset: int, *arrays: np.ndarray) -> None:
-        try:
-            self.worker.mailbox.read(offset, *arrays)
-        except EOFError:
-            self.worker.reject()
 
     def with_output(self, failure: Failure) -> Failure:
         return failure.model_copy(update={"output": failure.output or self.worker.printed})

@@ -7,7 +7,20 @@ from gemmladder import defaults
 
 
 @dataclass(frozen=True)
+class NpuOptions:
+    chip: str = "trn1"
+    emulate: bool = False
+    simulate: bool = False
+    torch: bool = False
+    full: bool = False
+    bfloat16: bool = False
+    ragged: bool = False
+    maxpool: bool | None = None  # None: if the kernel takes a `pool_size`
+
+
+@dataclass(frozen=True)
 class Options:
     seed: int = field(default_factory=lambda: secrets.randbelow(2**31))
     timeout: float = defaults.TIMEOUT
     memory_gib: float = defaults.MEMORY_GIB
+    npu: NpuOptions = field(default_factory=NpuOptions)

@@ -12,6 +12,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from gemmladder.emulators.nki.diagnostics import KernelError, NotEmulated
 from gemmladder.runner.loading import NoSuchFunction
 from gemmladder.runner.mailbox import Mailbox
 
@@ -34,19 +35,24 @@ def main() -> None:
         request = json.loads(line)
         try:
             reply = {"result": getattr(service, request["method"])(**request["arguments"])}
+        except NotEmulated as gap:
+            reply = {"unsupported": str(gap)}
         except BaseException as error:
             reply = {"failure": _describe(error, Path(folder))}
         try:
             os.write(replies, json.dumps({"id": request["id"], **reply}).encode() + b"\n")
         except OSError:
-            sys.exit("the line to the harness was closed")
+            os._exit(1)  # the kernel has closed the pipe
 
 
 def _describe(error: BaseException, folder: Path) -> dict[str, Any]:
     """The fields of a `Failure`, with the innermost line of the kernel's own that was involved."""
     places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
     kind, hint, text = "error", None, f"{type(error).__name__}: {error}"
-    if isinstance(error, SyntaxError):
+    if isinstance(error, KernelError):
+        kind, (text, hint, site) = error.kind, error.diagnostic
+        places.append(site)
+    elif isinstance(error, SyntaxError):
         kind, text = "compile", f"{type(error).__name__}: {error.msg}"
         places.append((error.filename or "", error.lineno))
     elif type(error).__module__.startswith("numba"):
@@ -60,7 +66,7 @@ def _describe(error: BaseException, folder: Path) -> dict[str, Any]:
     elif isinstance(error, MemoryError):
         kind = "memory"
     elif isinstance(error, NoSuchFunction):
-        text, hint = str(error), "Define `gemm(a, b, c)`, or name another with --function."
+        text, hint = str(error), "Define it, or name another with --function."
 
     own = [(file, line) for file, line in places if _is_own(file, folder)]
     file, line = (str(Path(own[-1][0]).resolve()), own[-1][1]) if own else (None, None)

@@ -30,6 +30,23 @@ def imported_modules(tree: ast.Module) -> set[str]:
     return {name.partition(".")[0] for name in names}
 
 
+def all_imports(kernel: Path) -> set[str]:
+    """Those of the kernel, and of the siblings that it imports."""
+    own = imported_modules(parse(kernel))
+    return own.union(*(imported_modules(parse(kernel.with_name(f"{name}.py"))) for name in own))
+
+
+def defined_names(tree: ast.Module) -> set[str]:
+    names = set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.FunctionDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+                names.add(name)
+            case ast.ImportFrom(names=aliases):
+                names |= {alias.asname or alias.name for alias in aliases}
+    return names
+
+
 def identifiers(tree: ast.Module) -> set[str]:
     fields = {ast.Name: "id", ast.Attribute: "attr", ast.alias: "name"}
     return {getattr(node, fields[type(node)]) for node in ast.walk(tree) if type(node) in fields}

@@ -18,11 +18,12 @@ import time
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+import numpy as np
 import psutil
 from pydantic import TypeAdapter
 
 import gemmladder
-from gemmladder.errors import KernelFailed
+from gemmladder.errors import HarnessError, KernelFailed
 from gemmladder.results.records import Failure, FailureKind
 from gemmladder.runner.mailbox import Mailbox
 from gemmladder.units import gibibytes
@@ -95,6 +96,8 @@ class Worker:
             reply = json.loads(line)
             if reply["id"] != message["id"]:
                 self.reject()
+            if "unsupported" in reply:
+                raise HarnessError(str(reply["unsupported"]))
             if "failure" not in reply:
                 return result.validate_python(reply["result"])
             # Through JSON's escapes, a message can hold code points that UTF-8 cannot.
@@ -103,6 +106,13 @@ class Worker:
         except (ValueError, TypeError, LookupError, RecursionError):
             self.reject()
         raise KernelFailed(failure)
+
+    def read(self, offset: int, *arrays: np.ndarray) -> None:
+        """Fill the arrays from the mailbox."""
+        try:
+            self.mailbox.read(offset, *arrays)
+        except EOFError:
+            self.reject()
 
     def reject(self) -> NoReturn:
         self._fail("crash", "it broke the worker's line to the harness")

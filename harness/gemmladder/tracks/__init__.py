@@ -1,6 +1,6 @@
 """A track is one kind of hardware, with the means to check, time and profile kernels on it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Protocol
@@ -13,8 +13,10 @@ from gemmladder.runner.kernels import Kernel
 from gemmladder.runner.options import Options
 from gemmladder.runner.timing import Effort
 
-AVAILABLE = ("cpu",)
-_TRACK_OF_IMPORT = {"cupy": "gpu", "neuronxcc": "npu", "nki": "npu"}
+AVAILABLE = ("cpu", "npu")
+TIMED = ("cpu",)
+_FUNCTIONS = {"npu": ("fused_conv2d_maxpool", "conv2d")}
+_TRACK_OF_IMPORT = {"cupy": "gpu", "neuronxcc": "npu"}
 
 
 class Track(Protocol):
@@ -39,10 +41,19 @@ class Track(Protocol):
 @contextmanager
 def open_track(name: str, options: Options) -> Iterator[Track]:
     require_track(name)
+    with closing(_track_class(name)(options)) as track:
+        yield track
+
+
+def _track_class(name: str) -> Callable[[Options], Track]:
+    """Imported late, since each track has heavy libraries of its own."""
+    if name == "npu":
+        from gemmladder.tracks.npu.track import NpuTrack
+
+        return NpuTrack
     from gemmladder.tracks.cpu.track import CpuTrack
 
-    with closing(CpuTrack(options)) as track:
-        yield track
+    return CpuTrack
 
 
 def require_track(name: str) -> None:
@@ -51,6 +62,19 @@ def require_track(name: str) -> None:
 
 
 def track_of(path: Path) -> str:
-    """The track that a kernel file's imports point to."""
-    imports = sources.imported_modules(sources.parse(path))
-    return next((track for name, track in _TRACK_OF_IMPORT.items() if name in imports), "cpu")
+    """The track that a kernel file's imports point to, or failing that, its function."""
+    imports = sources.all_imports(path)
+    if "nki" in imports and "neuronxcc" not in imports:
+        raise HarnessError("only classic NKI is supported: import neuronxcc.nki, not nki")
+    by_imports = (track for name, track in _TRACK_OF_IMPORT.items() if name in imports)
+    return next(by_imports, "npu" if _defined(path, "npu") else "cpu")
+
+
+def kernel_for(track: str, path: Path, function: str | None = None) -> Kernel:
+    default = _FUNCTIONS.get(track, ("gemm",))[-1]
+    return Kernel.at(path, function or _defined(Kernel.at(path).path, track) or default)
+
+
+def _defined(path: Path, track: str) -> str | None:
+    names = sources.defined_names(sources.parse(path))
+    return next((name for name in _FUNCTIONS.get(track, ()) if name in names), None)

@@ -32,11 +32,19 @@ from support import MATMUL, ROOT, run, run_json
         ("sweep mine.py", "nothing to sweep"),
         ("sweep computed.py", "line 3: SWEEP must be written out"),
         ("sweep misspelt.py", "no top-level line sets `TLIE =`"),
+        ("ablation --track npu", "cannot time npu"),
+        ("check mine.py --chip trn9", "trn1 or trn2"),
+        ("check newer.py", "only classic NKI"),
+        ("check conv.py --torch", "no Neuron SDK"),
+        ("check conv.py --maxpool", "no pool_size"),
+        ("bench conv.py", "cannot time"),
         ("report", "make report"),
     ],
 )
 def test_bad_input_exits_2_and_names_its_cause(kernel, arguments, cause):
     kernel(MATMUL)
+    kernel("import nki", "newer.py")
+    kernel("def conv2d(X, W, bias): pass", "conv.py")
     kernel("import cupy", "cuda.py")
     kernel("#" * 2**20, "huge.py")
     kernel("SWEEP = {'T': range(3)}", "computed.py")

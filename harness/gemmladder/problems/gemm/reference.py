@@ -1,4 +1,4 @@
-"""The float64 reference and the error bound. docs/checking.md derives the bound."""
+"""The float64 reference, and the comparison of a result with it."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmladder.problems.gemm.inputs import Inputs
+from gemmladder.problems.rounding import sum_bound
 
-ROUNDOFF = 2.0**-24
-SMALLEST_NORMAL = 2.0**-126
 FOLD = 64  # columns to a checksum
 SAMPLED_ROWS = 8
 SLAB = 2**22  # elements of an operand that are held in float64 at a time
@@ -79,6 +78,4 @@ def _slabs(inputs: Inputs) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 def _bound(inputs: Inputs, magnitude: np.ndarray) -> np.ndarray:
     if inputs.exact:
         return np.zeros_like(magnitude)
-    terms = np.count_nonzero(inputs.a, axis=-1, keepdims=True)
-    roundings = np.minimum(terms + 1, 8 * np.sqrt(terms))
-    return roundings * ROUNDOFF * magnitude + 2 * terms * SMALLEST_NORMAL
+    return sum_bound(np.count_nonzero(inputs.a, axis=-1, keepdims=True), magnitude)

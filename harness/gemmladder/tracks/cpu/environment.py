@@ -1,13 +1,10 @@
 """What a CPU result depends on, besides the kernel."""
 
 import os
-import platform
-from importlib.metadata import version
 
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from gemmladder import __version__
 from gemmladder.results.records import Environment
 from gemmladder.runner import host
 
@@ -17,20 +14,13 @@ _POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_
 
 
 def describe_environment() -> Environment:
-    return Environment(
-        machine=host.machine(),
-        libraries={
-            "gemmladder": __version__,
-            "python": platform.python_version(),
-            **{name: version(name) for name in ("numpy", "numba", "llvmlite")},
-            "blas": _blas_name(),
-        },
-        variables={
-            name: value
-            for name, value in os.environ.items()
-            if name.startswith(_INFLUENTIAL) and name not in _SET_BY_US
-        },
-    )
+    environment = host.environment("numpy", "numba", "llvmlite", blas=_blas_name())
+    environment.variables = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_INFLUENTIAL) and name not in _SET_BY_US
+    }
+    return environment
 
 
 def worker_variables(threads: int) -> dict[str, str]:

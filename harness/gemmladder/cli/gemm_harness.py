@@ -1,4 +1,4 @@
-"""A track's `test_harness.py`: checks and times each level, printing the course's lines."""
+"""A GEMM track's `test_harness.py`: checks and times each level, printing the course's lines."""
 
 from pathlib import Path
 from typing import Annotated, NoReturn

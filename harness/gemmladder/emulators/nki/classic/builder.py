@@ -1,0 +1,182 @@
+"""The state of the kernel being traced, and the gate through which each API call passes."""
+
+import ast
+import functools
+import inspect
+import linecache
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any, NoReturn, TypeVar, cast
+
+from ..diagnostics import KernelError, NotEmulated, Site
+from ..expressions import Axis, Var
+from ..trace import Branch, Buffer, Instruction, Loop, Node, Program
+
+F = TypeVar("F", bound=Callable[..., Any])
+_EMULATOR = str(Path(__file__).parents[1])
+
+
+def here() -> Site:
+    """The line of the kernel's own code that is running."""
+    frame: FrameType = sys._getframe()
+    while frame.f_back and (
+        frame.f_code.co_filename.startswith(_EMULATOR)
+        or frame.f_globals["__name__"] == "contextlib"
+    ):
+        frame = frame.f_back
+    return Site(frame.f_code.co_filename, frame.f_lineno)
+
+
+def fail(message: str, fix: str) -> NoReturn:
+    raise KernelError(message, fix, here())
+
+
+def not_emulated(what: str) -> NoReturn:
+    raise NotEmulated(what, here())
+
+
+def warn(message: str, fix: str) -> None:
+    current().program.warn(message, fix, here())
+
+
+def assigned_name(site: Site) -> str:
+    """The variable that the statement at `site` assigns to, for use in messages."""
+    return _assigned_names("".join(linecache.getlines(site.file))).get(site.line, "")
+
+
+@functools.lru_cache(maxsize=16)
+def _assigned_names(source: str) -> dict[int, str]:
+    names = {}
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
+                names[(node.value or node).lineno] = name
+    return names
+
+
+class Builder:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.open: list[Loop | Branch] = []
+        self.grid: list[Var] = []
+        self.call_depth = 0
+        self.mutable: set[Buffer] = set()
+        self.homes: dict[Buffer, Loop | Branch] = {}  # the block that each one dies with
+
+    @property
+    def body(self) -> list[Node]:
+        return self.open[-1].body if self.open else self.program.body
+
+    @property
+    def loops(self) -> tuple[Var, ...]:
+        return tuple(block.var for block in self.open if isinstance(block, Loop))
+
+    @property
+    def at_top_level(self) -> bool:
+        return len(self.open) == len(self.grid) and self.call_depth == 0
+
+    @contextmanager
+    def inside(self, block: Loop | Branch) -> Iterator[None]:
+        self.body.append(block)
+        self.open.append(block)
+        try:
+            yield
+        finally:
+            self.open.pop()
+
+    def emit(self, instruction: Instruction) -> Instruction:
+        for access in instruction.accesses:
+            self.require_alive(access.buffer)
+            self.require_open(access.offset.leaves | (access.mask.leaves if access.mask else set()))
+        for source in instruction.sources:
+            self.require_open(getattr(source, "leaves", ()))
+        self.body.append(instruction)
+        return instruction
+
+    def require_alive(self, buffer: Buffer) -> None:
+        if buffer in self.homes and self.homes[buffer] not in self.open:
+            block = "loop" if isinstance(self.homes[buffer], Loop) else "branch"
+            fail(
+                f"{buffer} is referenced outside of its parent scope: it was created on line "
+                f"{buffer.site.line}, in a {block} that has ended",
+                f"Create it before the {block}, and write to it with `t[...] = ` or `t += `. "
+                "A plain `t = ` makes a new tensor.",
+            )
+
+    def require_open(self, leaves: Iterable[Var | Axis]) -> None:
+        for leaf in leaves:
+            if isinstance(leaf, Var) and leaf not in self.loops:
+                fail(
+                    f"the index of the loop on line {leaf.site.line} is used outside of its "
+                    "parent scope",
+                    "Compute the value from the loop's bounds instead.",
+                )
+
+
+_active: list[Builder] = []
+
+
+def is_tracing() -> bool:
+    return bool(_active)
+
+
+def current() -> Builder:
+    if not _active:
+        fail(
+            "calling NKI API outside of NKI kernels is not supported",
+            "Put @nki.jit on the function that uses it.",
+        )
+    return _active[-1]
+
+
+@contextmanager
+def tracing(program: Program) -> Iterator[Builder]:
+    _active.append(Builder(program))
+    try:
+        yield _active[-1]
+    finally:
+        _active.pop()
+
+
+# The right way to make calls that are often seen made wrongly.
+SPELLINGS = {
+    "load": "It returns the tile: `tile = nl.load(src)`, or `tile[...] = nl.load(src)`.",
+    "copy": "It returns the copy: `dst[...] = nl.copy(src)`.",
+    "tensor_copy": "It returns the copy: `dst[...] = nisa.tensor_copy(src)`.",
+    "tensor_reduce": "The operator comes first: `nisa.tensor_reduce(op, tile, axis=1)`.",
+    "activation": "The function comes first: `nisa.activation(op, tile)`.",
+    "nc_matmul": "It returns the product: `acc += nisa.nc_matmul(stationary, moving)`.",
+    "dma_copy": "It takes keywords only: `nisa.dma_copy(dst=..., src=...)`.",
+}
+_CHANGE_THE_RESULT = ("perf_mode",)
+
+
+def api(function: F) -> F:
+    """Refuse a call outside a kernel, and explain one that does not fit the signature."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        current()
+        name = call.__name__
+        extra = [key for key in kwargs if key not in signature.parameters]
+        known = {key: value for key, value in kwargs.items() if key not in extra}
+        try:
+            signature.bind(*args, **known)
+        except TypeError as error:
+            usage = f"Its parameters are {', '.join(signature.parameters)}."
+            message = f"{name}() cannot be called this way: {error}"
+            raise KernelError(message, SPELLINGS.get(name, usage), here()) from None
+        for key in extra:  # the real ones take **kwargs
+            if key in _CHANGE_THE_RESULT:
+                not_emulated(f"{name}({key}=...)")
+            warn(f"{name}() has no documented parameter `{key}`, so it is ignored", "")
+        try:
+            return function(*args, **known)
+        except (TypeError, ValueError, LookupError, AttributeError, AssertionError) as error:
+            raise NotEmulated(f"this use of {name} ({error!r})", here()) from error
+
+    return cast(F, call)

@@ -1,0 +1,38 @@
+"""`neuronxcc.nki.compiler`. Only allocation changes what a kernel computes."""
+
+from typing import Any
+
+from .allocation import PSUM as psum
+from .allocation import SBUF as sbuf
+
+__all__ = [
+    "allocation_scope",
+    "enable_stack_allocator",
+    "force_auto_alloc",
+    "multi_buffer",
+    "no_reorder",
+    "psum",
+    "sbuf",
+    "skip_middle_end_transformations",
+]
+
+
+class _Directive:
+    """Does nothing, as a `with` statement or as a decorator."""
+
+    def __call__(self, func: Any) -> Any:
+        return func
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+def _directive(func: Any = None, *args: Any, **options: Any) -> Any:
+    return func if callable(func) else _Directive()
+
+
+allocation_scope = enable_stack_allocator = force_auto_alloc = _directive
+multi_buffer = no_reorder = skip_middle_end_transformations = _directive

@@ -1,0 +1,170 @@
+"""Loops and branches. A loop's body is traced once, and both sides of a branch are."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import reduce
+from typing import Any, Literal
+
+from ..expressions import Expr, Var
+from ..trace import Branch, Loop
+from .builder import api, current, fail, here, not_emulated, warn
+from .emit import refuse_branch_on_data
+from .indices import Index, Mask, as_index, integer
+from .tensors import Tensor
+
+
+class SymbolicRange:
+    def __init__(self, kind: Literal["affine", "sequential"], bounds: tuple[Any, ...]) -> None:
+        start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+        self.start, self.stop = (as_index(end, "a loop's bound") for end in (start, stop))
+        self.step = integer(step, "a loop's step")
+        self.kind, self.site = kind, here()
+
+    def __iter__(self) -> Iterator[Index]:
+        low, high = (self.stop - self.start).expr.interval(())
+        offsets = range(0, high if self.step > 0 else low, self.step)
+        if not offsets:
+            return
+        builder, var = current(), Var(offsets, self.kind, self.site)
+        index = self.start + Index(Expr.of(var))
+        with builder.inside(Loop(var)), ExitStack() as stack:
+            if low != high:  # its length depends on an outer loop
+                running = index < self.stop if self.step > 0 else index > self.stop
+                stack.enter_context(builder.inside(Branch(running.condition)))
+            yield index
+
+
+@api
+def affine_range(*bounds: Any) -> SymbolicRange:
+    return SymbolicRange("affine", bounds)
+
+
+@api
+def sequential_range(*bounds: Any) -> SymbolicRange:
+    return SymbolicRange("sequential", bounds)
+
+
+@api
+def static_range(*bounds: Any) -> Iterable[int]:
+    return iter(range(*(integer(bound, "a bound of static_range") for bound in bounds)))
+
+
+@contextmanager
+def loop(iterable: Any) -> Iterator[Iterable[Any]]:
+    """Surrounds every `for` statement, to close the loop however Python leaves it."""
+    if not isinstance(iterable, SymbolicRange):
+        yield iterable
+        return
+    iterator: Any = iter(iterable)
+    try:
+        yield iterator
+    finally:
+        iterator.close()
+
+
+def is_symbolic_loop(iterator: Any) -> bool:
+    return getattr(iterator, "gi_code", None) is SymbolicRange.__iter__.__code__
+
+
+def before_break(iterator: Any) -> None:
+    if is_symbolic_loop(iterator):
+        not_emulated("`break` in a loop that is not a static_range")
+
+
+class Choice:
+    """One `if` statement. On a Python value it is Python's own."""
+
+    def __init__(self, test: Any) -> None:
+        self.mask = _as_condition(test)
+        self.taken = self.mask is None and bool(test)
+        self._scope = ExitStack()
+        self._finished = False
+
+    def __enter__(self) -> "Choice":
+        return self
+
+    def then(self) -> bool:
+        return self._open(self.mask) if self.mask is not None else self.taken
+
+    def otherwise(self) -> bool:
+        return self._open(~self.mask) if self.mask is not None else not self.taken
+
+    def jumps(self, breaks: bool, loop: Any) -> bool:
+        """Should Python take the `break` or `continue` that ends this branch?
+
+        On a loop index it should not: the rest of the loop's body is traced as the `else`.
+        """
+        if self.mask is None:
+            return True
+        condition, innermost = self.mask.condition, current().loops[-1]
+        # Once true it must stay true, or skipping each iteration is not the same as leaving.
+        if breaks and not (
+            is_symbolic_loop(loop)
+            and condition.op == ">="
+            and not condition.non_affine
+            and condition.parts[0].factor(innermost) * innermost.values.step > 0
+        ):
+            not_emulated("this `break` under an `if` on a loop index")
+        warn("`break` and `continue` on a loop index are not documented", "Use `else`, or a mask.")
+        return False
+
+    def finish(self) -> None:
+        self._finished = True
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self._scope.close()
+        if self.mask is not None and not self._finished and kind is None:
+            not_emulated("`break`, `continue` or `return` under an `if` on a loop index")
+
+    def _open(self, mask: Mask) -> bool:
+        self._scope.close()
+        builder = current()
+        builder.require_open(mask.condition.leaves)
+        self._scope.enter_context(builder.inside(Branch(mask.condition)))
+        return True
+
+
+def _as_condition(test: Any) -> Mask | None:
+    if isinstance(test, Tensor) and (test.size == 1 or test.dtype.kind == "b"):
+        refuse_branch_on_data()
+    mask = test != 0 if isinstance(test, Index) else test
+    if not isinstance(mask, Mask):
+        return None
+    if mask.shape:
+        fail(
+            "Control-flow depending on `nl.arange` or `nl.mgrid` is not supported",
+            "Pass the condition to each operation as mask=.",
+        )
+    return mask if mask.condition.leaves else None
+
+
+def _is_symbolic(value: Any) -> bool:
+    return isinstance(value, Index | Mask) and not value.shape and _as_condition(value) is not None
+
+
+def junction(is_and: bool, *parts: Callable[[], Any]) -> Any:
+    """`and` or `or` in the test of an `if`."""
+    masks, value = [], None
+    for part in parts:
+        if _is_symbolic(value := part()):
+            masks.append(_as_condition(value))
+        elif bool(value) != is_and:
+            return value
+    return reduce(Mask.__and__ if is_and else Mask.__or__, masks) if masks else value  # type: ignore[arg-type]
+
+
+def negation(value: Any) -> Any:
+    mask = _as_condition(value) if _is_symbolic(value) else None
+    return not value if mask is None else ~mask
+
+
+def extreme(builtin: Any) -> Callable[..., Any]:
+    """`min` or `max`, which stay symbolic on a loop index."""
+
+    def call(*values: Any, **options: Any) -> Any:
+        if len(values) < 2 or not any(isinstance(value, Index) for value in values):
+            return builtin(*values, **options)
+        indices = [as_index(value, f"an argument of {builtin.__name__}") for value in values]
+        return reduce(Index.minimum if builtin is min else Index.maximum, indices)
+
+    return call

@@ -1,0 +1,192 @@
+"""`neuronxcc.nki` itself: the ways to launch a kernel."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from ..chips import CHIPS
+from ..diagnostics import KernelError, Site
+from ..expressions import Var
+from ..session import session
+from ..trace import Buffer, Loop, Program
+from .allocation import as_dtype, new_buffer
+from .annotations import is_mutable, tensor
+from .arguments import as_array, as_torch, is_torch
+from .builder import Builder, fail, here, is_tracing, not_emulated, tracing
+from .indices import integer
+from .rewriting import call_nested, traceable
+from .tensors import Tensor
+
+__all__ = ["baremetal", "benchmark", "jit", "profile", "simulate_kernel", "tensor", "trace"]
+
+_TIMED = ("benchmark", "profile")
+
+
+@dataclass(frozen=True)
+class GridAxis:
+    """What `nl.nc` and `nl.spmd_dim` return. Here every instance runs on one core, in turn."""
+
+    size: int
+
+    def __mul__(self, other: Any) -> GridAxis:
+        return spmd_dim(self, other)
+
+    __rmul__ = __mul__
+
+
+def spmd_dim(*parts: Any) -> GridAxis:
+    sizes = (p.size if isinstance(p, GridAxis) else integer(p, "a grid's size") for p in parts)
+    return GridAxis(math.prod(sizes))
+
+
+class Kernel:
+    func: Any
+    options: dict[str, Any]
+    grid: tuple[int, ...]
+
+    def __init__(
+        self, function: Any, mode: str, options: dict[str, Any], grid: tuple[int, ...] = ()
+    ) -> None:
+        if isinstance(function, Kernel):
+            options, grid = {**function.options, **options}, grid or function.grid
+            function = function.func
+        functools.update_wrapper(self, function, updated=())
+        self.func, self.mode, self.options, self.grid = function, mode, options, grid
+
+    @property
+    def is_legacy(self) -> bool:
+        """`nki.trace` is from before kernels returned their outputs, and writes to arguments."""
+        return self.options.get("legacy", False)
+
+    def __getitem__(self, grid: Any) -> Kernel:
+        axes = grid if type(grid) in (tuple, list) else (grid,)
+        return Kernel(self, self.mode, {}, tuple(spmd_dim(axis).size for axis in axes))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_tracing():
+            if self.grid:
+                fail(
+                    f"Calling kernel with spmd grid ({self.func.__name__}{list(self.grid)}) inside "
+                    "another kernel is not supported",
+                    "Call it without a grid, in a loop, or launch it from outside.",
+                )
+            return call_nested(self.func, *args, **kwargs)
+        program, returned = self._trace(args, kwargs)
+        if self.mode in _TIMED:
+            session.compile(program)
+            not_emulated(f"the timing that nki.{self.mode} reports, though the kernel compiles")
+        results = session.run(program)
+        for buffer, array in program.contents.items():
+            if buffer in results and array.flags.writeable and not session.compile_only:
+                array[...] = results[buffer]
+        convert = as_torch if any(map(is_torch, (*args, *kwargs.values()))) else lambda array: array
+        return _map_tensors(returned, lambda t: convert(results[t.access.buffer].reshape(t.shape)))
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, Any]:
+        chip = CHIPS.get(self.options.get("platform_target", ""), session.chip)
+        program = Program(chip, here())
+        signature = inspect.signature(self.func)
+        bound = signature.bind(*args, **kwargs)
+        with tracing(program) as builder, ExitStack() as loops:
+            for name, value in bound.arguments.items():
+                mutable = self.is_legacy or is_mutable(signature.parameters[name].annotation)
+                bound.arguments[name] = _parameter(builder, name, value, mutable)
+            for size in self.grid:
+                if size < 1:
+                    fail(f"a launch grid of {list(self.grid)} has no instances", "Use math.ceil.")
+                builder.grid.append(Var(range(size), "grid", here()))
+                loops.enter_context(builder.inside(Loop(builder.grid[-1])))
+            returned = traceable(self.func)(*bound.args, **bound.kwargs)
+            _map_tensors(returned, functools.partial(self._output, builder))
+            self._require_outputs(builder)
+        return program, returned
+
+    def _output(self, builder: Builder, result: Tensor) -> None:
+        buffer = result.access.buffer
+        if buffer.space != "hbm":
+            self._fail_at(
+                buffer,
+                f"Expected the kernel's result to be in address space 'hbm', but {buffer} is in "
+                f"'{buffer.space}'",
+                "Store it to nl.ndarray(..., buffer=nl.shared_hbm), and return that.",
+            )
+        if not result.is_whole:
+            not_emulated("returning a part of a tensor")
+        builder.require_alive(buffer)
+        builder.program.outputs.append(buffer)
+
+    def _require_outputs(self, builder: Builder) -> None:
+        outputs = builder.program.outputs
+        updated = builder.mutable & builder.program.written()
+        if self.is_legacy:
+            outputs += updated
+        for buffer in updated - set(outputs):
+            message = f"Mutable kernel parameter {buffer} not returned by `return` statement"
+            self._fail_at(None, message, "Add it to what the kernel returns.")
+        if not outputs:
+            self._fail_at(
+                None,
+                "the kernel returns no tensor, so its output is never written to",
+                "Store to nl.ndarray(..., buffer=nl.shared_hbm), and return that.",
+            )
+
+    def _fail_at(self, buffer: Buffer | None, message: str, fix: str) -> NoReturn:
+        code = inspect.unwrap(self.func).__code__
+        site = buffer.site if buffer else Site(code.co_filename, code.co_firstlineno)
+        raise KernelError(message, fix, site)
+
+
+def _parameter(builder: Builder, name: str, value: Any, mutable: bool) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(_parameter(builder, name, part, mutable) for part in value)
+    array = as_array(value)
+    if array is None:
+        return value
+    buffer = new_buffer(array.shape, as_dtype(array.dtype), "hbm", name=name)
+    builder.program.contents[buffer] = array
+    if mutable:
+        builder.mutable.add(buffer)
+    return Tensor.of(buffer)
+
+
+def _map_tensors(value: Any, convert: Callable[[Tensor], Any]) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(_map_tensors(part, convert) for part in value)
+    return convert(value) if isinstance(value, Tensor) else value
+
+
+def jit(func: Any = None, mode: str = "auto", **options: Any) -> Any:
+    if func is None:
+        return functools.partial(jit, mode=mode, **options)
+    return Kernel(func, mode, options)
+
+
+def baremetal(kernel: Any = None, **options: Any) -> Any:
+    return jit(kernel, "baremetal", **options)
+
+
+def benchmark(kernel: Any = None, *inputs: Any, **options: Any) -> Any:
+    if inputs or "n_iterations" in options:
+        fail(
+            "nki.benchmark takes neither the kernel's inputs nor n_iterations",
+            "Write `timed = nki.benchmark(kernel, warmup=5, iters=20)` and call `timed(x)` on "
+            "NumPy arrays. `timed.benchmark_result.nc_latency.get_latency_percentile(99)` is µs.",
+        )
+    return jit(kernel, "benchmark", **options)
+
+
+def profile(func: Any = None, **options: Any) -> Any:
+    return jit(func, "profile", **options)
+
+
+def simulate_kernel(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+    return Kernel(kernel, "simulation", {})(*args, **kwargs)
+
+
+trace = functools.partial(jit, legacy=True)

@@ -1,0 +1,55 @@
+"""The settings under which this process launches kernels, and what it has launched."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .checks import check, executions
+from .chips import CHIPS, Chip
+from .diagnostics import Diagnostic, NotEmulated
+from .execution import execute
+from .trace import Buffer, Program
+
+
+def _print_warning(warning: Diagnostic) -> None:
+    print(f"warning: {warning}", file=sys.stderr)
+
+
+@dataclass
+class Session:
+    chip: Chip = CHIPS["trn1"]
+    compile_only: bool = False  # launches return zeros
+    on_warning: Callable[[Diagnostic], None] = _print_warning
+    instructions: int = 0  # in every launch so far, unrolled
+
+    def __post_init__(self) -> None:
+        self._warned: set[Diagnostic] = set()
+
+    def compile(self, program: Program) -> None:
+        try:
+            check(program)
+        finally:
+            self._report(program)
+        self.instructions += sum(map(executions, program.instructions()))
+
+    def run(self, program: Program) -> dict[Buffer, np.ndarray]:
+        self.compile(program)
+        if self.compile_only:
+            return {output: np.zeros(output.shape, output.dtype) for output in program.outputs}
+        try:
+            return execute(program)
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            raise NotEmulated(f"something in this kernel ({error!r})", program.site) from error
+        finally:
+            self._report(program)
+
+    def _report(self, program: Program) -> None:
+        for warning in program.warnings:
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self.on_warning(warning)
+
+
+session = Session()

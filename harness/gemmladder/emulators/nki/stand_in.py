@@ -1,0 +1,77 @@
+"""Makes `import neuronxcc.nki` find the emulator, in this process only."""
+
+import difflib
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from .classic import annotations, compiler, functions, isa, kernels, language
+from .classic.builder import not_emulated
+
+# Documented in SDK 2.26.1, and not emulated.
+MISSING = {
+    "neuronxcc.nki": ["FrameworkKernel"],
+    "neuronxcc.nki.language": [
+        "all_reduce", "atomic_rmw", "dropout", "gather_flattened", "gemm_grid",
+        "gemm_stationary_grid", "rand", "random_seed",
+    ],
+    "neuronxcc.nki.isa": [
+        "builtin_custom_op", "dropout", "local_gather", "max8", "nc_find_index8",
+        "nc_match_replace8", "nc_stream_shuffle", "range_select", "select_reduce",
+        "sequence_bounds", "tensor_copy_dynamic_dst", "tensor_copy_dynamic_src",
+    ],
+}  # fmt: skip
+
+
+def install() -> None:
+    _publish("neuronxcc", {})
+    _publish("neuronxcc.nki", _exports(kernels))
+    _publish("neuronxcc.nki.language", {**_exports(language), **functions.FUNCTIONS})
+    _publish("neuronxcc.nki.isa", _exports(isa))
+    _publish(
+        "neuronxcc.nki.isa.constants",
+        {n: getattr(isa, n) for n in isa.__all__ if n.endswith(("_mode", "engine", "_cmd"))},
+    )
+    _publish("neuronxcc.nki.compiler", _exports(compiler))
+    _publish("neuronxcc.nki.typing", _exports(annotations))
+    # Under the tutorials' PyTorch scripts, the "device" is the CPU.
+    for name in ("torch_xla", "torch_xla.core"):
+        _publish(name, {})
+    _publish("torch_xla.core.xla_model", {"xla_device": lambda: "cpu", "mark_step": lambda: None})
+    _publish("torch_neuronx", {"nki_jit": kernels.trace})
+    sys.meta_path.insert(0, _RestOfTheSdk())
+    # The courses' harnesses use this level, which the SDK adds to `logging`.
+    logging.OFF = logging.CRITICAL + 10  # type: ignore[attr-defined]
+
+
+class _RestOfTheSdk:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
+        if name.startswith(("neuronxcc.nki.kernels", "neuronxcc.nki._", "neuronxcc.starfish")):
+            not_emulated(f"the module {name}")
+
+
+def _exports(module: Any) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in module.__all__}
+
+
+def _publish(name: str, contents: dict[str, Any]) -> None:
+    gaps = {gap: _gap(f"{name}.{gap}") for gap in MISSING.get(name, [])}
+
+    def unknown(attribute: str) -> Any:
+        close = difflib.get_close_matches(attribute, contents, n=1)
+        hint = f". Did you mean {close[0]}?" if close else ""
+        raise AttributeError(f"module {name!r} has no attribute {attribute!r}{hint}")
+
+    module = sys.modules[name] = ModuleType(name)
+    vars(module).update(contents, **gaps, __getattr__=unknown, __path__=[])
+    module.__spec__ = ModuleSpec(name, None, is_package=True)
+    parent, _, child = name.rpartition(".")
+    if parent:
+        setattr(sys.modules[parent], child, module)
+
+
+def _gap(name: str) -> Callable[..., Any]:
+    return lambda *args, **kwargs: not_emulated(name)

@@ -1,0 +1,12 @@
+"""How far a float32 sum of products can be from the truth. docs/checking.md derives it."""
+
+import numpy as np
+
+ROUNDOFF = 2.0**-24
+SMALLEST_NORMAL = 2.0**-126
+
+
+def sum_bound(terms: np.ndarray, magnitude: np.ndarray) -> np.ndarray:
+    """For sums of `terms` non-zero products, whose absolute values add up to `magnitude`."""
+    roundings = np.minimum(terms + 1, 8 * np.sqrt(terms))
+    return roundings * ROUNDOFF * magnitude + 2 * terms * SMALLEST_NORMAL

@@ -1,0 +1,75 @@
+"""What a worker can do with an NKI kernel. Arrays cross the mailbox as float32."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gemmladder.emulators.nki import stand_in
+from gemmladder.emulators.nki.chips import CHIPS
+from gemmladder.emulators.nki.diagnostics import Diagnostic
+from gemmladder.emulators.nki.session import session
+from gemmladder.problems.conv2d.cases import DTYPES, ConvShape
+from gemmladder.runner.loading import load_function
+from gemmladder.runner.mailbox import Mailbox
+
+
+class Service:
+    def __init__(self, mailbox: Mailbox) -> None:
+        self.mailbox = mailbox
+        self.kernel: Callable[..., Any]
+        self.backend, self.pools = "", False
+        self.warnings: list[Diagnostic] = []
+
+    def load(self, path: str, function: str, backend: str, chip: str) -> bool:
+        """Does the kernel take a `pool_size`?"""
+        if backend == "emulator":
+            stand_in.install()
+            session.chip, session.on_warning = CHIPS[chip], self.warnings.append
+        self.backend, self.kernel = backend, load_function(Path(path), function, {})
+        try:
+            named = inspect.signature(self.kernel).parameters
+        except (TypeError, ValueError):
+            named = {}  # type: ignore[assignment]
+        self.pools = "pool_size" in named or function == "fused_conv2d_maxpool"
+        return self.pools
+
+    def launch(self, shape: list[int], dtype: str, compile_only: bool) -> dict[str, Any]:
+        """One call on the operands in the mailbox, which then gets the output."""
+        conv = ConvShape(*shape)
+        operands = [
+            np.zeros(size, np.float32 if not compile_only else DTYPES[dtype])
+            for size in conv.operands
+        ]
+        if not compile_only:
+            self.mailbox.read(0, *operands)
+            operands = [operand.astype(DTYPES[dtype], copy=False) for operand in operands]
+        session.compile_only, session.instructions = compile_only, 0
+        output = self._call(operands, {"pool_size": conv.pool} if self.pools else {})
+        is_array = isinstance(output, np.ndarray)
+        if is_array and not compile_only and output.shape == conv.output:
+            self.mailbox.write(0, output.astype(np.float32, copy=False))
+        return {
+            "type": str(output.dtype) if is_array else type(output).__name__,
+            "shape": output.shape if is_array else None,
+            "instructions": session.instructions,
+            "warnings": [f"{w.site}: {w.message}. {w.fix}".strip() for w in self.warnings],
+        }
+
+    def _call(self, operands: list[np.ndarray], options: dict[str, int]) -> Any:
+        if self.backend == "simulator":
+            from neuronxcc import nki
+
+            return nki.simulate_kernel(self.kernel, *operands, **options)
+        if self.backend == "torch":
+            import torch
+            from torch_xla.core import xla_model
+
+            dtype, device = operands[0].dtype, xla_model.xla_device()
+            tensors = (torch.from_numpy(operand.astype(np.float32)) for operand in operands)
+            moved = [tensor.to(getattr(torch, dtype.name)).to(device) for tensor in tensors]
+            output = self.kernel(*moved, **options).cpu()  # fetching it runs the kernel
+            return output.float().numpy().astype(DTYPES[str(output.dtype).removeprefix("torch.")])
+        return self.kernel(*operands, **options)

@@ -1,0 +1,54 @@
+import itertools
+import runpy
+from textwrap import dedent, indent
+
+import pytest
+
+from gemmladder.emulators.nki import stand_in
+from gemmladder.emulators.nki.chips import CHIPS
+from gemmladder.emulators.nki.session import session
+from support import NKI
+
+TEMPLATE = """
+@nki.jit
+def kernel(x):
+    out = nl.ndarray(x.shape, x.dtype, buffer=nl.shared_hbm)
+{body}
+    return out
+"""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _emulated():
+    stand_in.install()
+
+
+@pytest.fixture
+def warnings(monkeypatch):
+    seen = []
+    monkeypatch.setattr(session, "on_warning", lambda warning: seen.append(warning.message))
+    return seen
+
+
+@pytest.fixture
+def on_trn2(monkeypatch):
+    return lambda: monkeypatch.setattr(session, "chip", CHIPS["trn2"])
+
+
+@pytest.fixture
+def module(tmp_path):
+    """Saves some source under NKI's imports, runs it, and returns its globals."""
+    numbers = itertools.count()
+
+    def load(source):
+        path = tmp_path / f"kernel{next(numbers)}.py"
+        path.write_text(NKI + dedent(source))
+        return runpy.run_path(str(path))
+
+    return load
+
+
+@pytest.fixture
+def build(module):
+    """Makes a kernel from the statements that fill `out` from `x`."""
+    return lambda body: module(TEMPLATE.format(body=indent(dedent(body), "    ")))["kernel"]

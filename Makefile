@@ -12,7 +12,7 @@ help: ## List these targets
 
 setup: .venv/installed ## Make .venv, with gemmladder in it
 
-report: setup ## Run every study, and write report/out/
+report: setup ## Run every CPU study, and write report/out/
 	$(RUN) gemmladder all $(ARGS)
 
 ablation: setup ## Each level's speedup over O0

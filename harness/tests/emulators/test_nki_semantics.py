@@ -111,6 +111,11 @@ PROGRAMS = {
         "\n  u[:, nl.ds(i * 8, 8)] = v[i]",
         2 * X,
     ),
+    "a directly allocated bank starts from its first product": (
+        "u = nl.ndarray((64, 64), nl.float32, buffer=ncc.psum.mod_alloc(base_bank=1))"
+        "\nfor i in nl.affine_range(2):\n  u += nisa.nc_matmul(t, t)",
+        2 * X.T @ X,
+    ),
     "a NaN from arithmetic is a value": ("u = t * 0 / 0", X * np.nan),
 }
 

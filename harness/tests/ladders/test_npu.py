@@ -1,8 +1,14 @@
+import runpy
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from gemmladder.emulators.nki import stand_in
+from gemmladder.emulators.nki.session import session
+from gemmladder.problems.conv2d.cases import DTYPES, ODD, SMALL, Case
+from gemmladder.tracks.npu.judging import judge
 from support import ROOT, run_json
 
 NPU = ROOT / "npu"
@@ -16,10 +22,24 @@ def run_harness(*arguments):
 
 
 @pytest.mark.parametrize("level", LOWER, ids=lambda path: path.stem)
-def test_level_is_right(level):
-    result, _ = run_json("check", level)
-    assert (result["track"], result["dtype"]) == ("npu", "float32,float16")
-    assert len(result["notes"]) == (level.stem == "shifted_matmuls")
+def test_level_is_right_on_small_and_odd_images(level, monkeypatch):
+    warnings = []
+    stand_in.install()
+    monkeypatch.setattr(session, "on_warning", warnings.append)
+    conv2d = runpy.run_path(str(level))["conv2d"]
+    for shape in (SMALL[-1]._replace(batch=2), *ODD):
+        for dtype in DTYPES:
+            case = Case(shape, dtype)
+            inputs = case.inputs(np.random.default_rng(0))
+            output = conv2d(*(values.astype(DTYPES[dtype]) for values in inputs))
+            assert not judge(case, inputs, output.astype(np.float32)).needs_loose_bound
+    assert not warnings
+
+
+def test_a_level_passes_the_whole_check():
+    result, _ = run_json("check", NPU / "o3_row_chunks.py")
+    assert (result["track"], result["dtype"], result["notes"]) == ("npu", "float32,float16", [])
+    assert list(result["stages"].values()) == [True] * 4
 
 
 def test_o5_is_the_default_and_takes_any_shape():

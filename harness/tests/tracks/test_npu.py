@@ -50,9 +50,9 @@ def test_fault_is_caught(fault):
 
 
 def test_a_compile_error_names_its_line_before_anything_runs():
-    path = edited("o4", "min(BANK // out_width, out_height)", "30")  # too many only when wide
+    path = edited("o4", "BANK // out_width", "BANK // 14")  # too many rows only when wide
     result, _ = run_json("check", path, status=1)
-    assert (result["calls"], result["failure"]["line"]) == (0, line_of(path, "nisa.nc_matmul"))
+    assert (result["calls"], result["failure"]["line"]) == (0, line_of(path, "nl.zeros"))
 
 
 def test_partial_sums_in_the_input_dtype_pass_with_a_warning():

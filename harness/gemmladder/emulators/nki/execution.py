@@ -53,11 +53,13 @@ class _Machine:
         values = self.memory(output).reshape(output.shape)
         if np.isnan(values).any() and (origins := dtypes.origins(values)).any():
             first = tuple(map(int, np.argwhere(origins)[0]))
-            origin = self.program.buffers[origins[first] - 1]
+            number = origins[first]
+            known = number < dtypes.ORIGINS and number <= len(self.program.buffers)
+            origin = self.program.buffers[number - 1] if known else output
             cause = (
                 "no store reaches them"
-                if origin is output
-                else f"they come from a part of {origin} that was masked off or never written"
+                if origin is output and known
+                else f"they come from a part of {origin if known else 'a tile'} that was masked off or never written"
             )
             raise UndefinedOutput(
                 f"{np.count_nonzero(origins):,} of the {values.size:,} elements of output {output} "

@@ -181,7 +181,8 @@ def _require_capacity(buffer: Buffer) -> None:
 
 
 def _place(buffer: Buffer, place: Callable[..., tuple[int, ...]]) -> None:
-    buffer.placement, limit = [], _capacity(buffer, usable=True)
+    # AWS documents the compiler's reserve for Trn1 only.
+    buffer.placement, limit = [], _capacity(buffer, usable=current().program.chip.name == "trn1")
     alignment = 2 ** max(5, math.ceil(math.log2(buffer.partitions)))
     for block in np.ndindex(buffer.shape[: buffer.partition_dim]):
         address = place(block, buffer.partitions, buffer.partition_bytes)

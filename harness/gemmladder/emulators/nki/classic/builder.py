@@ -152,6 +152,7 @@ SPELLINGS = {
     "dma_copy": "It takes keywords only: `nisa.dma_copy(dst=..., src=...)`.",
 }
 _CHANGE_THE_RESULT = ("perf_mode",)
+_HINTS = ("lazy_initialization", "directives")  # undocumented, but seen in kernels that compile
 
 
 def api(function: F) -> F:
@@ -173,7 +174,8 @@ def api(function: F) -> F:
         for key in extra:  # the real ones take **kwargs
             if key in _CHANGE_THE_RESULT:
                 not_emulated(f"{name}({key}=...)")
-            warn(f"{name}() has no documented parameter `{key}`, so it is ignored", "")
+            if key not in _HINTS:
+                warn(f"{name}() has no documented parameter `{key}`, so it is ignored", "")
         try:
             return function(*args, **known)
         except (TypeError, ValueError, LookupError, AttributeError, AssertionError) as error:

@@ -230,6 +230,11 @@ def update(destination: tensors.Tensor, function: str, value: Any) -> None:
         _warn_of_unofficial_reduction(function, target)
     if producer and (producer.op, function, target.buffer.space) == ("matmul", "add", "psum"):
         _forward(producer, instruction)
+        # A directly allocated bank cannot be given zeros, and AWS's tutorials give none to a tensor
+        # of blocks. There the first product overwrites what was in the bank.
+        instruction.options["from_identity"] = bool(
+            target.buffer.placement or target.buffer.partition_dim
+        )
 
 
 def reduction(

@@ -12,7 +12,7 @@ from gemmladder.errors import HarnessError
 
 if TYPE_CHECKING:
     from gemmladder.cli.display import Display
-    from gemmladder.results.records import Failure
+    from gemmladder.results.records import Failure, KernelInfo
 
 COURSE_FILES = ("conv_npu.py", "conv2d.py")
 COURSE_SEED = 42
@@ -21,14 +21,20 @@ _SMILES = {"smaller images": "😎", "larger images": "😇"}
 
 
 class _CourseLines:
-    def __init__(self, display: "Display") -> None:
-        self.display = display
+    """A line for each stage, and after it any fault that has not been seen before."""
+
+    def __init__(self, display: "Display", kernel: "KernelInfo", seed: int) -> None:
+        self.display, self.kernel, self.seed = display, kernel, seed
+        self.explained: set[tuple[str, int | None]] = set()
 
     def begin(self, stage: str) -> None:
         self.display.say(f"Running correctness test for conv2d kernel with {stage}...", end="")
 
     def end(self, stage: str, failure: "Failure | None") -> None:
         self.display.say("Failed 😢" if failure else f"Passed {_SMILES.get(stage, '😍')}")
+        if failure and (failure.kind, failure.line) not in self.explained:
+            self.explained.add((failure.kind, failure.line))
+            self.display.failure(self.kernel, failure, self.seed)
 
 
 def main(folder: Path) -> NoReturn:
@@ -71,8 +77,9 @@ def main(folder: Path) -> NoReturn:
         chosen = kernel_for("npu", path or ladder("npu", folder)[-1].path)
         track, display = NpuTrack(command.options), command.display
         display.progress(f"{chosen.info.path}, on {track.runs_on}")
-        check = track.check(chosen, _CourseLines(display))
-        display.record(check)
+        lines = _CourseLines(display, chosen.info, command.options.seed)
+        check = track.check(chosen, lines)
+        (display.notes if lines.explained else display.record)(check)
         display.document(check.model_dump(mode="json"))
         return 1 if check.failure else 0
 

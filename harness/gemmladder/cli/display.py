@@ -11,7 +11,7 @@ from rich.table import Table as RichTable
 
 from gemmladder.problems.gemm.shape import Shape
 from gemmladder.report.tables import Table, is_numeric, shown
-from gemmladder.results.records import Check, Failure, KernelRecord, Profile, Timing
+from gemmladder.results.records import Check, Failure, KernelInfo, KernelRecord, Profile, Timing
 from gemmladder.runner.kernels import shown_path
 from gemmladder.units import duration, figure, plural
 
@@ -67,23 +67,26 @@ class Display:
 
     def record(self, record: KernelRecord) -> None:
         if record.failure:
-            self._failure(record, record.failure)
+            self.failure(record.kernel, record.failure, record.seed)
         elif isinstance(record, Check):
             self._check(record)
         elif isinstance(record, Timing):
             self._timing(record)
         elif isinstance(record, Profile):
             self._profile(record)
+        self.notes(record)
+
+    def notes(self, record: KernelRecord) -> None:
         for note in record.notes:
             self.say(f"  {note}", "yellow")
 
-    def _failure(self, record: KernelRecord, failure: Failure) -> None:
-        label = record.kernel.label.replace(record.kernel.name, record.kernel.path, 1)
+    def failure(self, kernel: KernelInfo, failure: Failure, seed: int) -> None:
+        label = kernel.label.replace(kernel.name, kernel.path, 1)
         self.say(f"FAILED {label}: {failure.message}", "bold red")
         if failure.file and failure.line:
             self.say(f"  {shown_path(Path(failure.file))}, line {failure.line}:")
             self.say(f"      {linecache.getline(failure.file, failure.line).strip()[:200]}")
-        if failure.shape and failure.kind != "compile" and record.track != "npu":
+        if failure.shape and failure.kind != "compile" and tuple(failure.shape) == Shape._fields:
             self.say(f"  Smallest shape seen to fail: {Shape(**failure.shape)} (MxNxK)")
         for detail in failure.details:
             self.say(f"  {detail}")
@@ -95,7 +98,7 @@ class Display:
                 self.say(f"    | {line[:200]}", "dim")
         if self.debug:
             self.say(failure.traceback)
-        self.say(f"  Repeat this run with --seed {record.seed}", "dim")
+        self.say(f"  Repeat this run with --seed {seed}", "dim")
 
     def _check(self, check: Check) -> None:
         self.say(f"PASSED {check.kernel.path}", "bold green")

@@ -26,6 +26,7 @@ CATALOGUE = [
     ("size of dimension.*exceed architecture limitation of 128", "nisa.nc_matmul(wide[:, :«129¦128»], t)"),
     ("size of dimension.*exceed architecture limitation of 128", "nl.transpose(«wide¦t»)"),
     ("exceed architecture limitation of 32", "nisa.nc_transpose(t[:32, :«33¦32»], engine=nisa.vector_engine)"),
+    ("513 free elements.*exceed architecture limitation of 512", "nl.zeros((128, «513¦512»), nl.float32, buffer=nl.psum)"),
     ("exceed max supported number of dimensions", "nl.transpose(t.reshape((128, 2, 64))«¦[:, 0]»)"),
     ("number of partitions.*mismatch", "nisa.tensor_tensor(t, t[0:1]«¦.broadcast_to(t.shape)», nl.add)"),
     ("number of partitions.*mismatch", "«t + t[0:1]¦nl.add(t, t[0:1])»"),
@@ -139,10 +140,21 @@ def test_trn2_has_more_sbuf(build, on_trn2):
     assert not kernel(X).any()
 
 
+def test_trn2_transposes_but_does_not_accumulate_in_16_bit_psum(build, on_trn2):
+    on_trn2()
+    start = START + "u = nl.ndarray((128, 128), nl.bfloat16, buffer=nl.psum)\n"
+    build(start + "u[...] = nisa.nc_transpose(t.astype(nl.bfloat16))")(X)
+    with pytest.raises(KernelError, match="can only be fp32 or int32"):
+        build(start + "u += nisa.nc_matmul(t, t)")(X)
+
+
 @pytest.mark.parametrize(
     ("statement", "phrase"),
     [
-        ("nl.zeros((128, 513), nl.float32, buffer=nl.psum)", "one PSUM bank"),
+        (
+            "nl.ndarray((128, 513), nl.float32, buffer=ncc.psum.mod_alloc(base_bank=0))",
+            "one PSUM bank",
+        ),
         ("nl.exp(t, mask=(p < 4) | (f < 4))", "only affine comparisons"),
         ("out[0:128, 0:128] = t", "assignment to or from HBM"),
         ("nl.matmul(t, t.astype(nl.float16))", "mixes float16 with float32"),

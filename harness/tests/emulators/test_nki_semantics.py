@@ -103,6 +103,10 @@ PROGRAMS = {
         "t[:, 1:64] = t[:, 0:63]\nu = t",
         np.hstack([X[:, :1], X[:, :-1]]),
     ),
+    "one index of a grid beside an integer": (
+        "u = t * 0\nu[p, 1] = t[p, 5]",
+        (COLUMN == 1) * X[:, 5:6],
+    ),
     "a copy is not an alias": ("u = nl.copy(t)\nt += 1", X),
     "double buffering by direct allocation": (
         "u = nl.copy(t)\nv = nl.ndarray((8, nl.par_dim(64), 8), nl.float32,"

@@ -59,7 +59,8 @@ class _Machine:
             cause = (
                 "no store reaches them"
                 if origin is output and known
-                else f"they come from a part of {origin if known else 'a tile'} that was masked off or never written"
+                else f"they come from a part of {origin if known else 'a tile'} that was masked "
+                "off or never written"
             )
             raise UndefinedOutput(
                 f"{np.count_nonzero(origins):,} of the {values.size:,} elements of output {output} "

@@ -98,6 +98,11 @@ class Access:
             total = total.scaled(size) + index
         return total
 
+    @property
+    def moving_axes(self) -> set[int]:
+        """Those that its subscripts use. Along any other it stays on one element."""
+        return self.offset.axes.union(*(limit.subscript.axes for limit in self.limits))
+
     def same_place(self, other: Access) -> bool:
         return (self.buffer, self.offset) == (other.buffer, other.offset) and (
             math.prod(self.shape) == math.prod(other.shape)

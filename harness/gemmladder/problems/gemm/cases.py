@@ -57,7 +57,7 @@ LARGE = [
     Case(Shape.cube(512), inputs.sparse),
     Case(Shape(521, 541, 563), inputs.integers),
     Case(Shape(1031, 1049, 1061), inputs.integers),
-    Case(Shape.cube(1024), inputs.sparse),
+    Case(Shape.cube(1000), inputs.sparse),
 ]
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from gemmladder.errors import HarnessError, KernelFailed
 from gemmladder.problems.conv2d import cases
-from gemmladder.problems.conv2d.cases import Case, Stage
+from gemmladder.problems.conv2d.cases import Case, ConvShape, Stage
 from gemmladder.results.records import Check, Failure
 from gemmladder.runner import host, sources
 from gemmladder.runner.kernels import Kernel
@@ -81,7 +81,7 @@ class NpuTrack:
         with closing(_Run(kernel, self.backend, self.options)) as run:
             failure, outcomes = run.attempt(run.load), {}
             if failure is None and progress is None:  # so that no compile error has to wait
-                failure = run.attempt(run.compile_all)
+                failure = run.attempt(partial(run.compile, *run.stages))
             for stage in run.stages if failure is None else ():
                 if progress:
                     progress.begin(stage.name)
@@ -122,6 +122,7 @@ class _Run:
         self.notes: dict[str, None] = {}
         self.worst_error = 0.0
         self._case: Case | None = None
+        self._instructions: dict[tuple[ConvShape, str], int] = {}
 
     def close(self) -> None:
         self.worker.close()
@@ -154,12 +155,13 @@ class _Run:
         maxpool = pools and npu.maxpool is not False
         self.stages = cases.stages(self.dtypes, batch, maxpool, npu.ragged)
 
-    def compile_all(self) -> None:
-        for stage in self.stages:
+    def compile(self, *stages: Stage) -> None:
+        for stage in stages:
             for case in stage.cases:
                 self._compile(case)
 
     def check(self, stage: Stage) -> None:
+        self.compile(stage)
         for case in stage.cases:
             self._check(case)
 
@@ -168,11 +170,13 @@ class _Run:
         self._case = case
         if self.backend != "emulator" or not self.uses_nki:
             return 0
-        launch = self._launch(case, compile_only=True)
-        if not launch.instructions:
+        key = case.shape, case.dtype
+        if key not in self._instructions:
+            self._instructions[key] = self._launch(case, compile_only=True).instructions
+        if not self._instructions[key]:
             message = "it launched no NKI kernel"
             raise KernelFailed(Failure(kind="error", message=message, hint="Put @nki.jit on it."))
-        return launch.instructions
+        return self._instructions[key]
 
     def _check(self, case: Case) -> None:
         instructions, inputs = self._compile(case), case.inputs(self.rng)

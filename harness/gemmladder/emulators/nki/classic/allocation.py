@@ -133,7 +133,7 @@ def declare(shape: Any, dtype: Any, memory: Memory | None, name: str) -> Buffer:
     partition_dim = 0 if memory.space == "hbm" else marked or 0
     buffer = new_buffer(sizes, dtype, memory.space, partition_dim, name or assigned_name(here()))
     if memory.space == "psum":
-        _check_psum(buffer)
+        _check_psum(buffer, is_direct=memory.place is not None)
     if memory.place:
         _place(buffer, memory.place)
     is_global = memory.space == "hbm" and len(builder.open) == len(builder.grid)
@@ -148,14 +148,15 @@ def require_psum_dtype(buffer: Buffer) -> None:
         )
 
 
-def _check_psum(buffer: Buffer) -> None:
+def _check_psum(buffer: Buffer, is_direct: bool) -> None:
     # Trn2 can transpose 16-bit values into PSUM. Accumulating there is refused when it is tried.
     if current().program.chip.generation < 3 or buffer.dtype.itemsize != 2:
         require_psum_dtype(buffer)
     if buffer.partition_bytes > PSUM_BANK_BYTES:
-        warn(
-            f"{buffer} has {buffer.partition_bytes // buffer.dtype.itemsize} free elements, more "
-            f"than the {PSUM_BANK_BYTES // 4} of one PSUM bank, which the compiler may refuse",
+        # Direct allocation can lay a tile across neighbouring banks.
+        (warn if is_direct else fail)(
+            f"the {buffer.partition_bytes // buffer.dtype.itemsize} free elements of {buffer} "
+            f"exceed architecture limitation of {PSUM_BANK_BYTES // 4} for one PSUM bank",
             "Use a tile for each bank, or block dimensions.",
         )
 

@@ -118,6 +118,11 @@ def write(
             "Allocate the output in the kernel, with nl.ndarray(..., buffer=nl.shared_hbm), and "
             "return it. To update an input, annotate it as nt.mutable_tensor.",
         )
+    if isinstance(value, Access) and value.shape == target.shape:
+        # `t[grid.p, 0]` has the grid's shape, and is one column all the same.
+        moving = value.moving_axes | target.moving_axes
+        shape = tuple(size if n in moving else 1 for n, size in enumerate(value.shape))
+        value = value.through({n: Expr.of(Axis(n)) for n in moving}, shape)
     if not isinstance(value, float):
         target = _fitted(name, target, value.shape, rules)
     active = operands.condition(mask, target.shape)
@@ -133,7 +138,7 @@ def write(
 def _fitted(name: str, target: Access, shape: Shape, rules: Rules) -> Access:
     """The target, less any axis along which it stays on one element and the value has just one."""
     sizes = (shape + (1,) * len(target.shape))[: len(target.shape)]
-    moving = target.offset.axes.union(*(limit.subscript.axes for limit in target.limits))
+    moving = target.moving_axes
     kept = tuple(size if n in moving or sizes[n] > 1 else 1 for n, size in enumerate(target.shape))
     target = target.through({n: Expr.of(Axis(n)) for n in moving}, kept)
     repeats = any(size > 1 and n not in moving for n, size in enumerate(kept))

@@ -7,7 +7,7 @@ import pytest
 
 from gemmladder.emulators.nki import stand_in
 from gemmladder.emulators.nki.session import session
-from gemmladder.problems.conv2d.cases import DTYPES, ODD, SMALL, Case
+from gemmladder.problems.conv2d.cases import ODD, SMALL, Case, dtype_named
 from gemmladder.tracks.npu.judging import judge
 from support import ROOT, run_json
 
@@ -28,10 +28,10 @@ def test_level_is_right_on_small_and_odd_images(level, monkeypatch):
     monkeypatch.setattr(session, "on_warning", warnings.append)
     conv2d = runpy.run_path(str(level))["conv2d"]
     for shape in (SMALL[-1]._replace(batch=2), *ODD):
-        for dtype in DTYPES:
+        for dtype in ("float32", "float16", "bfloat16"):
             case = Case(shape, dtype)
             inputs = case.inputs(np.random.default_rng(0))
-            output = conv2d(*(values.astype(DTYPES[dtype]) for values in inputs))
+            output = conv2d(*(values.astype(dtype_named(dtype)) for values in inputs))
             assert not judge(case, inputs, output.astype(np.float32)).needs_loose_bound
     assert not warnings
 

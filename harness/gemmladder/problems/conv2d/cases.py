@@ -3,12 +3,17 @@
 import math
 from typing import Literal, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-DTYPES = {
-    name: np.dtype(getattr(ml_dtypes, name, name)) for name in ("float32", "float16", "bfloat16")
-}
+SIGNIFICANT_BITS = {"float32": 24, "float16": 11, "bfloat16": 8}
+
+
+def dtype_named(name: str) -> np.dtype:
+    if name == "bfloat16":
+        import ml_dtypes  # takes over half a second, which a compile error should not wait for
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
 
 
 class ConvShape(NamedTuple):
@@ -54,13 +59,13 @@ class Case(NamedTuple):
 
     def inputs(self, rng: np.random.Generator) -> list[np.ndarray]:
         """X, W and the bias, as float32 values that the case's dtype holds exactly."""
-        shape, dtype = self.shape, DTYPES[self.dtype]
+        shape, dtype = self.shape, dtype_named(self.dtype)
         sizes = shape.operands
         signs = rng.choice([-1, 1], sizes[2]) * self.has_bias
         x: np.ndarray
         if self.data == "integer":
             # No partial sum passes the last integer that the dtype holds, so none is rounded.
-            limit = min(2 ** (ml_dtypes.finfo(dtype).nmant + 1), 2**16)
+            limit = min(2 ** SIGNIFICANT_BITS[self.dtype], 2**16)
             x, bias = rng.integers(-2, 3, sizes[0]), signs * rng.integers(1, 50, sizes[2])
             w = _thinned(rng.choice([-1, 1], sizes[1]), (limit - 50) // 2, rng)
         else:

@@ -3,13 +3,13 @@
 import math
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from gemmladder.problems.conv2d.cases import DTYPES, Case
+from gemmladder.problems.conv2d.cases import SIGNIFICANT_BITS, Case
 from gemmladder.problems.rounding import sum_bound
 
 CHANNEL_TILE = 128
+SMALLEST_FLOAT16 = 2.0**-24
 
 
 class Reference(NamedTuple):
@@ -32,9 +32,11 @@ def reference(case: Case, image: np.ndarray, w: np.ndarray, bias: np.ndarray) ->
     magnitude = _correlate(abs(image), abs(w))
     bound = loose = sum_bound(terms + 1, magnitude + abs(bias))
     if case.dtype != "float32":
-        limits = ml_dtypes.finfo(DTYPES[case.dtype])
-        roundoff, size = float(limits.eps) / 2, abs(products).astype(np.float32) + abs(bias)
-        bound = bound + 2 * roundoff * size + 2 * float(limits.smallest_subnormal)
+        roundoff, size = (
+            2.0 ** -SIGNIFICANT_BITS[case.dtype],
+            abs(products).astype(np.float32) + abs(bias),
+        )
+        bound = bound + 2 * roundoff * size + 2 * SMALLEST_FLOAT16
         steps = case.shape.filter**2 * math.ceil(case.shape.in_channels / CHANNEL_TILE)
         wander = 3 * magnitude / np.sqrt(terms)
         loose = bound + 3 * math.sqrt(2 * steps) * roundoff * (size + wander)

@@ -48,9 +48,8 @@ def _explain(
             f"{wanted.expected[place]:.9g} {allowed}.",
         ],
     )
-    if (
-        abs(got + bias[:, None, None] - wanted.expected)
-        <= wanted.loose_bound + abs(bias)[:, None, None] / 64
-    ).all() and case.has_bias:
+    shift = bias[:, None, None]
+    with_bias = abs(got + shift - wanted.expected) <= wanted.loose_bound + abs(shift) / 64
+    if case.has_bias and with_bias.all():
         failure.hint = "It is right but for the bias, which is missing."
     return failure

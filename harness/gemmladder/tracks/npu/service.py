@@ -11,7 +11,7 @@ from gemmladder.emulators.nki import stand_in
 from gemmladder.emulators.nki.chips import CHIPS
 from gemmladder.emulators.nki.diagnostics import Diagnostic
 from gemmladder.emulators.nki.session import session
-from gemmladder.problems.conv2d.cases import DTYPES, ConvShape
+from gemmladder.problems.conv2d.cases import ConvShape, dtype_named
 from gemmladder.runner.loading import load_function
 from gemmladder.runner.mailbox import Mailbox
 
@@ -39,13 +39,11 @@ class Service:
     def launch(self, shape: list[int], dtype: str, compile_only: bool) -> dict[str, Any]:
         """One call on the operands in the mailbox, which then gets the output."""
         conv = ConvShape(*shape)
-        operands = [
-            np.zeros(size, np.float32 if not compile_only else DTYPES[dtype])
-            for size in conv.operands
-        ]
+        kind = dtype_named(dtype)
+        operands = [np.zeros(size, kind if compile_only else np.float32) for size in conv.operands]
         if not compile_only:
             self.mailbox.read(0, *operands)
-            operands = [operand.astype(DTYPES[dtype], copy=False) for operand in operands]
+            operands = [operand.astype(kind, copy=False) for operand in operands]
         session.compile_only, session.instructions = compile_only, 0
         output = self._call(operands, {"pool_size": conv.pool} if self.pools else {})
         is_array = isinstance(output, np.ndarray)
@@ -71,5 +69,7 @@ class Service:
             tensors = (torch.from_numpy(operand.astype(np.float32)) for operand in operands)
             moved = [tensor.to(getattr(torch, dtype.name)).to(device) for tensor in tensors]
             output = self.kernel(*moved, **options).cpu()  # fetching it runs the kernel
-            return output.float().numpy().astype(DTYPES[str(output.dtype).removeprefix("torch.")])
+            return (
+                output.float().numpy().astype(dtype_named(str(output.dtype).removeprefix("torch.")))
+            )
         return self.kernel(*operands, **options)

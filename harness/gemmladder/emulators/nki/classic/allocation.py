@@ -101,6 +101,7 @@ def new_buffer(
     program.buffers.append(buffer)
     if space != "hbm":
         require_partitions(buffer.partitions, buffer)
+    if space == "sbuf":
         _require_capacity(buffer)
     return buffer
 
@@ -161,29 +162,21 @@ def _check_psum(buffer: Buffer, is_direct: bool) -> None:
         )
 
 
-def _capacity(buffer: Buffer, usable: bool) -> int:
-    chip = current().program.chip
-    if buffer.space == "psum":
-        return PSUM_BANKS * PSUM_BANK_BYTES
-    return chip.usable_sbuf_bytes if usable else chip.sbuf_bytes
-
-
 def _require_capacity(buffer: Buffer) -> None:
     needed, chip = buffer.partition_bytes, current().program.chip
-    claim = (
-        f"{buffer}, of shape {buffer.shape}, needs {needed:,} bytes per partition on "
-        f"{buffer.space.upper()} buffer"
-    )
+    claim = f"{buffer}, {buffer.shape}, needs {needed:,} bytes per partition on SBUF buffer"
     fix = "Keep a part of it at a time, or move a dimension in front of nl.par_dim."
-    if needed > (limit := _capacity(buffer, usable=False)):
-        fail(f"{claim}, and {chip.name} has {limit:,}", fix)
-    if needed > (limit := _capacity(buffer, usable=True)):
-        warn(f"{claim}, and the compiler may leave it only {limit:,}", fix)
+    if needed > chip.sbuf_bytes:
+        fail(f"{claim}, and {chip.name} has {chip.sbuf_bytes:,}", fix)
+    if needed > chip.usable_sbuf_bytes:
+        warn(f"{claim}, and the compiler may leave it only {chip.usable_sbuf_bytes:,}", fix)
 
 
 def _place(buffer: Buffer, place: Callable[..., tuple[int, ...]]) -> None:
+    chip = current().program.chip
     # AWS documents the compiler's reserve for Trn1 only.
-    buffer.placement, limit = [], _capacity(buffer, usable=current().program.chip.name == "trn1")
+    sbuf = chip.usable_sbuf_bytes if chip.name == "trn1" else chip.sbuf_bytes
+    buffer.placement, limit = [], PSUM_BANKS * PSUM_BANK_BYTES if buffer.space == "psum" else sbuf
     alignment = 2 ** max(5, math.ceil(math.log2(buffer.partitions)))
     for block in np.ndindex(buffer.shape[: buffer.partition_dim]):
         address = place(block, buffer.partitions, buffer.partition_bytes)

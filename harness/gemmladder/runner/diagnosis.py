@@ -54,7 +54,7 @@ def diagnose(
                     failure,
                     kind="stateful",
                     message=f"it is wrong on call {call_number}, yet right if that one is first",
-                    hint="Look for state kept between calls, or for a buffer that is never set.",
+                    hint="Look for state kept between calls, an unset buffer or a rare race.",
                 )
             return _Shrinker(fresh, wrong).explain()
     except KernelFailed:
@@ -81,8 +81,9 @@ def _is_racy(kernel: LoadedKernel, trial: Trial) -> bool:
 
     if trial.threads == 1 or any(again.failure for again in repeat(1)):
         return False
-    answers = {again.comparison.got.tobytes() for again in [trial, *repeat(trial.threads)]}
-    return len(answers) > 1
+    trials = repeat(trial.threads)
+    answers = {again.comparison.got.tobytes() for again in [trial, *trials]}
+    return len(answers) > 1 and any(again.failure for again in trials)
 
 
 class _Shrinker:

@@ -169,7 +169,13 @@ def test_uncertain_behaviour_only_warns(build, warnings, statement, phrase):
 
 @pytest.mark.parametrize(
     "statement",
-    ["nisa.max8(src=t)", "t.view(nl.int32)", "nl.load(x[t, f])", "for i in range(2):\n  break"],
+    [
+        "nisa.max8(src=t)",
+        "t.view(nl.int32)",
+        "nl.load(x[t, f])",
+        "for i in range(2):\n  break",
+        "for i in range(2):\n  if i > 0:\n    return out",
+    ],
 )
 def test_a_gap_in_the_emulator_is_not_a_kernel_error(build, statement):
     with pytest.raises(NotEmulated, match=r"line \d+: the emulator does not implement"):

@@ -107,6 +107,22 @@ PROGRAMS = {
         "u = t * 0\nu[p, 1] = t[p, 5]",
         (COLUMN == 1) * X[:, 5:6],
     ),
+    "a deep nest": (
+        "u = t * 0\n"
+        + "".join(f"{'  ' * n}for i{n} in range(1):\n{'  ' * n} if i{n} == 0:\n" for n in range(15))
+        + " " * 30
+        + "u += t",
+        X,
+    ),
+    "Python's own control flow": (
+        "n = 0\nwhile True:\n  n += 1\n  if n > 2:\n    break"
+        "\nfor k in [1, 2, 4, 8]:\n  if k == 1:\n    continue"
+        "\n  if k == 8:\n    break\n  n += k"
+        "\nelse:\n  n = 0"
+        "\ndef first(sizes):\n  for size in sizes:\n    if size > 1 and (m := size):\n      return m"
+        "\nu = t * (n + first([len(f'{abs(k)}') + k for k in range(3)]))",
+        11 * X,
+    ),
     "a copy is not an alias": ("u = nl.copy(t)\nt += 1", X),
     "double buffering by direct allocation": (
         "u = nl.copy(t)\nv = nl.ndarray((8, nl.par_dim(64), 8), nl.float32,"

@@ -81,13 +81,14 @@ def test_a_seed_reproduces_a_run(kernel):
     assert again["failure"] == first["failure"] != other["failure"]
 
 
-def test_wrong_on_later_calls(kernel):
+@pytest.mark.parametrize("when", ["> 100", "== 101"])
+def test_wrong_on_later_calls(kernel, when):
     failure, _ = failure_of(
-        kernel("""
+        kernel(f"""
             calls = []
             def gemm(a, b, c):
                 calls.append(0)
-                c[:] = a @ b + (len(calls) > 100)
+                c[:] = a @ b + (len(calls) {when})
         """)
     )
     assert failure["kind"] == "stateful"

@@ -85,7 +85,8 @@ class Builder:
         try:
             yield
         finally:
-            self.open.pop()
+            if block in self.open:  # a `return` leaves several at once, in no set order
+                del self.open[self.open.index(block) :]
 
     def emit(self, instruction: Instruction) -> Instruction:
         for access in instruction.accesses:

@@ -1,7 +1,7 @@
 """Loops and branches. A loop's body is traced once, and both sides of a branch are."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import reduce
 from typing import Any, Literal
 
@@ -49,26 +49,13 @@ def static_range(*bounds: Any) -> Iterable[int]:
     return iter(range(*(integer(bound, "a bound of static_range") for bound in bounds)))
 
 
-@contextmanager
-def loop(iterable: Any) -> Iterator[Iterable[Any]]:
-    """Surrounds every `for` statement, to close the loop however Python leaves it."""
-    if not isinstance(iterable, SymbolicRange):
-        yield iterable
-        return
-    iterator: Any = iter(iterable)
-    try:
-        yield iterator
-    finally:
-        iterator.close()
-
-
-def is_symbolic_loop(iterator: Any) -> bool:
-    return getattr(iterator, "gi_code", None) is SymbolicRange.__iter__.__code__
-
-
-def before_break(iterator: Any) -> None:
-    if is_symbolic_loop(iterator):
-        not_emulated("`break` in a loop that is not a static_range")
+def before_jump(*left: Any) -> None:
+    """Given the loops and choices that a `break`, `continue` or `return` is about to leave."""
+    for block in left:
+        if isinstance(block, SymbolicRange):
+            not_emulated("`break` in a loop that is not a static_range")
+        if isinstance(block, Choice) and block.mask is not None:
+            not_emulated("`break`, `continue` or `return` under an `if` on a loop index")
 
 
 class Choice:
@@ -78,10 +65,6 @@ class Choice:
         self.mask = _as_condition(test)
         self.taken = self.mask is None and bool(test)
         self._scope = ExitStack()
-        self._finished = False
-
-    def __enter__(self) -> "Choice":
-        return self
 
     def then(self) -> bool:
         return self._open(self.mask) if self.mask is not None else self.taken
@@ -99,7 +82,7 @@ class Choice:
         condition, innermost = self.mask.condition, current().loops[-1]
         # Once true it must stay true, or skipping each iteration is not the same as leaving.
         if breaks and not (
-            is_symbolic_loop(loop)
+            isinstance(loop, SymbolicRange)
             and condition.op == ">="
             and not condition.non_affine
             and condition.parts[0].factor(innermost) * innermost.values.step > 0
@@ -109,12 +92,7 @@ class Choice:
         return False
 
     def finish(self) -> None:
-        self._finished = True
-
-    def __exit__(self, kind: object, *_: object) -> None:
         self._scope.close()
-        if self.mask is not None and not self._finished and kind is None:
-            not_emulated("`break`, `continue` or `return` under an `if` on a loop index")
 
     def _open(self, mask: Mask) -> bool:
         self._scope.close()

@@ -83,8 +83,19 @@ def _fill(template: str, at: Any, **parts: Any) -> Any:
 
 
 class _Rewriter(ast.NodeTransformer):
+    """It adds no `with` or `try`, since Python allows only 20 nested blocks."""
+
     def __init__(self) -> None:
-        self.loops: list[str | None] = []
+        self.enclosing: list[str] = []  # the variables of the loops and choices around a node
+
+    def _visit_within(self, node: ast.AST, enclosing: list[str]) -> Any:
+        outer, self.enclosing = self.enclosing, enclosing
+        self.generic_visit(node)
+        self.enclosing = outer
+        return node
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        return self._visit_within(node, [])
 
     def visit_For(self, node: ast.For) -> Any:
         match node.iter:
@@ -92,32 +103,31 @@ class _Rewriter(ast.NodeTransformer):
                 node.iter.func = _fill("$sequential(f)", function, f=function)
         name = f"_loop{node.lineno}"
         node.body = _with_else_for_jumps(node.body, name)
-        self.loops.append(name)
-        self.generic_visit(node)
-        self.loops.pop()
+        self._visit_within(node, [*self.enclosing, name])
         iterable, node.iter = node.iter, _fill(name, node.iter)
-        return _fill(f"with $loop(it) as {name}: body", node, it=iterable, body=[node])
+        return [_fill(f"{name} = it", node, it=iterable), node]
 
     def visit_While(self, node: ast.While) -> Any:
-        self.loops.append(None)
-        self.generic_visit(node)
-        self.loops.pop()
-        return node
-
-    def visit_Break(self, node: ast.Break) -> Any:
-        name = self.loops[-1] if self.loops else None
-        return [_fill(f"$before_break({name})", node), node]
+        return self._visit_within(node, [*self.enclosing, "None"])
 
     def visit_If(self, node: ast.If) -> Any:
-        self.generic_visit(node)
         name = _choice_name(node)
-        template = (
-            f"with $Choice(test) as {name}:\n"
-            f"  if {name}.then(): body\n"
-            f"  if {name}.otherwise(): orelse\n"
-            f"  {name}.finish()"
-        )
-        return _fill(template, node, test=_test(node.test), body=node.body, orelse=node.orelse)
+        self._visit_within(node, [*self.enclosing, name])
+        return [
+            _fill(f"{name} = $Choice(test)", node, test=_test(node.test)),
+            _fill(f"if {name}.then(): body", node, body=node.body),
+            _fill(f"if {name}.otherwise(): body", node, body=node.orelse),
+            _fill(f"{name}.finish()", node),
+        ]
+
+    def visit_Return(self, node: ast.Return | ast.Break | ast.Continue) -> Any:
+        left = [name for name in self.enclosing if name.startswith("_if")]
+        if not isinstance(node, ast.Return):
+            loop = max(n for n, name in enumerate(self.enclosing) if name not in left)
+            left = self.enclosing[loop + isinstance(node, ast.Continue) :]
+        return [_fill(f"$before_jump({', '.join(left)})", node), self.generic_visit(node)]
+
+    visit_Break = visit_Continue = visit_Return
 
     def visit_Call(self, node: ast.Call) -> Any:
         self.generic_visit(node)
@@ -181,9 +191,11 @@ def call_nested(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> A
     """Trace a helper, or another kernel, in line."""
     builder = current()
     builder.call_depth += 1
+    depth = len(builder.open)
     try:
         return traceable(function)(*args, **kwargs)
     finally:
+        del builder.open[depth:]  # it may have returned from inside a loop
         builder.call_depth -= 1
 
 
@@ -200,10 +212,9 @@ def _annotated(value: Any, read: Callable[[], Any]) -> Any:
 _hooks = SimpleNamespace(
     Choice=control.Choice,
     annotated=_annotated,
-    before_break=control.before_break,
+    before_jump=control.before_jump,
     callee=_callee,
     junction=control.junction,
-    loop=control.loop,
     negation=control.negation,
     sequential=lambda function: control.sequential_range if function is range else function,
 )

@@ -92,8 +92,9 @@ def _scaling(view: View) -> Figure:
     for axes in (times, rates):
         axes.set_xscale("log")
         axes.set_xlim(view.sizes[0] / 1.25, view.sizes[-1] * 1.25)
-        axes.set_xticks(_spaced(view.sizes))
         style.plain_numbers(axes.xaxis)
+        ticks = _spaced(view.sizes)
+        axes.set_xticks(ticks, [f"{n // 1000}k" if n % 1000 == 0 else str(n) for n in ticks])
         axes.tick_params(axis="x", which="minor", length=0)
         axes.set_xlabel(f"M = N = K, up to {plural(view.cells[0].threads, 'thread')}")
     _legend(rates)

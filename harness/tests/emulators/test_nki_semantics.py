@@ -119,7 +119,8 @@ PROGRAMS = {
         "\nfor k in [1, 2, 4, 8]:\n  if k == 1:\n    continue"
         "\n  if k == 8:\n    break\n  n += k"
         "\nelse:\n  n = 0"
-        "\ndef first(sizes):\n  for size in sizes:\n    if size > 1 and (m := size):\n      return m"
+        "\ndef first(sizes):\n  for size in sizes:"
+        "\n    if size > 1 and (m := size):\n      return m"
         "\nu = t * (n + first([len(f'{abs(k)}') + k for k in range(3)]))",
         11 * X,
     ),

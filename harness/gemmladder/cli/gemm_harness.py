@@ -61,6 +61,7 @@ def main(track_name: str, folder: Path) -> NoReturn:
                     display.say(
                         f"  {timing.source} at {shape}, {figure(timing.ratio)}× BLAS", "dim"
                     )
+                    display.notes(timing)
                 else:
                     display.record(records[-1])
         display.document({"results": [record.model_dump(mode="json") for record in records]})

@@ -20,6 +20,12 @@ def cores() -> int:
     return min(count or 1, math.ceil(int(quota[1]) / int(quota[2]))) if quota else count or 1
 
 
+def busy_seconds() -> float:
+    """CPU time so far, of every process on the machine."""
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system
+
+
 def free_memory() -> int:
     limit = _read("/sys/fs/cgroup/memory.max")
     available = psutil.virtual_memory().available

@@ -1,6 +1,7 @@
 """Turns the rounds of a timing into its figures, with notes on how far to trust them."""
 
 import math
+import os
 import statistics
 from collections.abc import Iterator
 from typing import Any
@@ -33,11 +34,18 @@ def summarise(
         "peer": Peer(name=peer_name, **peer.model_dump()),
         "ratio": statistics.median(rounds.ratios),
         "ratio_interval": median_interval(rounds.ratios) if direct else None,
-        "noisy": noise > NOISY,
+        "noisy": noise > NOISY or _is_crowded(rounds, threads),
         "peak_gflops": peak,
         "peak_share": own.gflops / peak,
         "notes": notes,
     }
+
+
+def _is_crowded(rounds: Rounds, threads: int) -> bool:
+    """A steady rival gives steady times, and wrong ones: spinning thread pools suffer most."""
+    spare = (os.cpu_count() or threads) - threads
+    probes = 0.05 * threads  # the measurement of the peak counts among the others
+    return rounds.other_cores > spare + probes + 0.4
 
 
 def _notes(rounds: Rounds, noise: float, threads: int) -> Iterator[str]:
@@ -49,6 +57,11 @@ def _notes(rounds: Rounds, noise: float, threads: int) -> Iterator[str]:
         )
     elif noise > NOISY:
         yield f"Too noisy to tell apart two kernels that differ by less than {2 * noise:.0%}."
+    if _is_crowded(rounds, threads):
+        yield (
+            f"Other programs kept {rounds.other_cores:.1f} cores busy, which distorts the times "
+            "and the ratio. Close them, or use fewer --threads."
+        )
     if rounds.disputed > count / 2:
         yield (
             f"In {rounds.disputed} of {plural(count, 'round')} the worker's clock disagreed with "

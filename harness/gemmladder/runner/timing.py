@@ -31,6 +31,7 @@ COPIES_IN_MEMORY = 6  # the harness, two mailboxes, two workers and temporaries
 # How much longer a turn may take by the harness's clock than by the worker's.
 CLOCK_TOLERANCE = 1.1
 WAKE_SECONDS = 0.001
+COARSE_SECONDS = 0.2  # over less than this, the system's counts of CPU time mean little
 
 
 class Effort(NamedTuple):
@@ -50,6 +51,7 @@ class Rounds:
     kernel: list[Turn] = field(default_factory=list)
     peer: list[Turn] = field(default_factory=list)
     cpu_seconds: float = 0  # over the kernel's turns, on all its threads
+    other_cores: float = 0  # that other programs kept busy meanwhile
 
     @property
     def peer_seconds(self) -> list[float]:
@@ -74,8 +76,7 @@ class Rounds:
 
     @property
     def cores_used(self) -> float:
-        """Errs low over a short run, where the system's count is coarse."""
-        return self.cpu_seconds / max(0.2, sum(turn.elapsed for turn in self.kernel))
+        return self.cpu_seconds / max(COARSE_SECONDS, sum(turn.elapsed for turn in self.kernel))
 
     @staticmethod
     def _handling(turn: Turn, peer: Turn) -> float:
@@ -133,6 +134,7 @@ class Timer:
         peer_seconds = self._peer_turn(data.signed(shape, self.rng, 1), 1).claimed
 
         rounds, start, cpu_before = Rounds(), time.monotonic(), self.kernel.worker.cpu_seconds()
+        others_before = self._others_cpu_seconds()
         while True:
             calls, peer_calls = _batch(shape, seconds), _batch(shape, peer_seconds)
             inputs = data.signed(shape, self.rng, max(calls, peer_calls))
@@ -148,6 +150,8 @@ class Timer:
             peer_seconds = statistics.median(rounds.peer_seconds)
             if _is_done(rounds, effort, time.monotonic() - start):
                 rounds.cpu_seconds = self.kernel.worker.cpu_seconds() - cpu_before
+                others = self._others_cpu_seconds() - others_before
+                rounds.other_cores = others / max(COARSE_SECONDS, time.monotonic() - start)
                 return rounds
 
     def thread_speedup(self, shape: Shape, seconds: float, budget: float) -> float:
@@ -162,6 +166,10 @@ class Timer:
             )
             ratios.append(one.claimed / max(every.claimed, 1e-9))
         return statistics.median(ratios)
+
+    def _others_cpu_seconds(self) -> float:
+        workers = self.kernel.worker.cpu_seconds() + self.peer.worker.cpu_seconds()
+        return host.busy_seconds() - time.process_time() - workers
 
     def _single(self, shape: Shape, kind: data.Data) -> float:
         inputs = kind(shape, self.rng)

@@ -1,11 +1,15 @@
 """A sleep is the oracle for time here. It gives lower limits, which hold on a busy machine."""
 
+import os
 import statistics
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gemmladder.runner import host
 from gemmladder.runner.statistics import median_interval
 from support import MATMUL, run_json
 
@@ -86,6 +90,19 @@ def test_a_short_run_is_called_noisy(kernel):
     assert result["noisy"]
     assert result["ratio_interval"] is None
     assert "Too noisy to tell" in text
+
+
+@pytest.mark.skipif(host.cores() != os.cpu_count(), reason="other cores are out of reach")
+def test_a_crowded_machine_is_called_noisy(kernel):
+    rivals = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2)]
+    try:
+        result, text = bench(kernel(napping()))
+    finally:
+        for rival in rivals:
+            rival.kill()
+            rival.wait()
+    assert result["noisy"]
+    assert "Other programs kept" in text
 
 
 def test_the_thread_count_reaches_the_kernel(kernel):

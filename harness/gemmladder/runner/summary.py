@@ -8,7 +8,7 @@ from typing import Any
 
 from gemmladder.problems.gemm.shape import Shape
 from gemmladder.results.records import Peer
-from gemmladder.runner.statistics import median_interval, speed, uncertainty
+from gemmladder.runner.statistics import median_interval, speed
 from gemmladder.runner.timing import Rounds
 from gemmladder.units import plural
 
@@ -22,9 +22,8 @@ def summarise(
     scale = wanted.flops / measured.flops
     own = speed([scale * seconds for seconds in rounds.seconds], wanted.flops)
     peer = speed([scale * seconds for seconds in rounds.peer_seconds], wanted.flops)
-    noise = max(uncertainty(rounds.seconds), uncertainty(rounds.ratios))
     direct = measured == wanted
-    notes = list(_notes(rounds, noise, threads))
+    notes = list(_notes(rounds, threads))
     if not direct:
         notes.append(f"Extrapolated by flops from {measured}: one call would overrun the budget.")
     return {
@@ -34,7 +33,7 @@ def summarise(
         "peer": Peer(name=peer_name, **peer.model_dump()),
         "ratio": statistics.median(rounds.ratios),
         "ratio_interval": median_interval(rounds.ratios) if direct else None,
-        "noisy": noise > NOISY or _is_crowded(rounds, threads),
+        "noisy": rounds.noise > NOISY or _is_crowded(rounds, threads),
         "peak_gflops": peak,
         "peak_share": own.gflops / peak,
         "notes": notes,
@@ -48,8 +47,8 @@ def _is_crowded(rounds: Rounds, threads: int) -> bool:
     return rounds.other_cores > spare + probes + 0.4
 
 
-def _notes(rounds: Rounds, noise: float, threads: int) -> Iterator[str]:
-    count = len(rounds.kernel)
+def _notes(rounds: Rounds, threads: int) -> Iterator[str]:
+    count, noise = len(rounds.kernel), rounds.noise
     if math.isinf(noise):
         yield (
             f"Too noisy to tell two kernels apart: the budget allowed only {plural(count, 'round')}"

@@ -71,6 +71,11 @@ class Rounds:
         return [peer / own for peer, own in zip(self.peer_seconds, self.seconds, strict=True)]
 
     @property
+    def noise(self) -> float:
+        """How well the time and the ratio are known, as a share of each: the worse of the two."""
+        return max(uncertainty(self.seconds), uncertainty(self.ratios))
+
+    @property
     def disputed(self) -> int:
         return len(self.kernel) - sum(map(self._is_credible, self.kernel, self.peer))
 
@@ -204,5 +209,4 @@ def _is_done(rounds: Rounds, effort: Effort, spent: float) -> bool:
     count = len(rounds.kernel)
     if spent * (count + 1) / count > effort.budget or count >= MAX_ROUNDS:
         return True
-    worst = max(uncertainty(rounds.seconds), uncertainty(rounds.ratios))
-    return count >= MIN_ROUNDS and worst <= effort.precision
+    return count >= MIN_ROUNDS and rounds.noise <= effort.precision

@@ -14,9 +14,10 @@ from .trace import Access, Instruction, Limit, Nested, Program
 GRID_ELEMENTS = 2**22  # that are enumerated at a time
 
 
-def check(program: Program) -> None:
+def check(program: Program) -> int:
+    """Raises for a fault, or returns the number of instructions once unrolled."""
     nested = list(program.instructions())
-    _check_instruction_count(nested)
+    count = _checked_instruction_count(nested)
     for one in nested:
         for access in one.instruction.accesses:
             _check_bounds(access, one)
@@ -30,6 +31,7 @@ def check(program: Program) -> None:
                 "Store to it. A loop such as affine_range(M // 128) runs no times if M < 128.",
                 output.site,
             )
+    return count
 
 
 def executions(one: Nested) -> int:
@@ -47,7 +49,7 @@ def executions(one: Nested) -> int:
     return count * sum(int(_active(conditions, grid).sum()) for grid in _grids(tested, ()))
 
 
-def _check_instruction_count(nested: list[Nested]) -> None:
+def _checked_instruction_count(nested: list[Nested]) -> int:
     counts = {one.instruction: executions(one) for one in nested}
     if (total := sum(counts.values())) > MAX_INSTRUCTIONS:
         worst = max(counts, key=counts.__getitem__)
@@ -57,6 +59,7 @@ def _check_instruction_count(nested: list[Nested]) -> None:
             "The compiler unrolls every loop. Work on whole tiles, not on elements or columns.",
             worst.site,
         )
+    return total
 
 
 def _check_bounds(access: Access, one: Nested) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .checks import check, executions
+from .checks import check
 from .chips import CHIPS, Chip
 from .diagnostics import Diagnostic, NotEmulated
 from .execution import execute
@@ -29,10 +29,9 @@ class Session:
 
     def compile(self, program: Program) -> None:
         try:
-            check(program)
+            self.instructions += check(program)
         finally:
             self._report(program)
-        self.instructions += sum(map(executions, program.instructions()))
 
     def run(self, program: Program) -> dict[Buffer, np.ndarray]:
         self.compile(program)

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import TypeAdapter
 from threadpoolctl import threadpool_limits
 
-from gemmladder.errors import HarnessError, KernelFailed
+from gemmladder.errors import KernelFailed
 from gemmladder.problems.gemm.inputs import signed
 from gemmladder.problems.gemm.shape import Shape
 from gemmladder.results.records import Check, Failure, Profile, Timing
@@ -77,8 +77,6 @@ class CpuTrack:
 
     def time(self, kernel: Kernel, shape: Shape, threads: int, effort: Effort) -> Timing:
         require_memory(shape)
-        if threads > host.cores():
-            raise HarnessError(f"cannot time {threads} threads on {host.cores()} cores")
         point: dict[str, Any] = {"shape": shape._asdict(), "threads": threads}
         try:
             figures = self._measure(self._checked(kernel, threads), shape, threads, effort)

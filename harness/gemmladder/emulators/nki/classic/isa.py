@@ -8,7 +8,7 @@ from .. import chips, dtypes
 from ..arithmetic import BINARY, IDENTITIES, UNARY
 from ..trace import Access, Step
 from . import emit, operands, products
-from .allocation import parse_shape, require_partitions
+from .allocation import parse_shape
 from .builder import SPELLINGS, api, current, fail, not_emulated, warn
 from .indices import Index, as_index
 from .language import fp32
@@ -113,8 +113,6 @@ def dma_copy(
 ) -> None:
     target = operands.tile(dst, "dst", "dma_copy", ["hbm", "sbuf"])
     source = operands.tile(src, "src", "dma_copy", ["hbm", "sbuf"])
-    if target.buffer.space == "sbuf" and source.buffer.space == "hbm":
-        require_partitions(target.shape[0], target.buffer)
     combine = dst_rmw_op and emit.function_name(dst_rmw_op, ["add"], "dma_copy")
     emit.write("dma_copy", target, source, mask, combine, "isa")
     if not operands.same_count(target.shape, source.shape):

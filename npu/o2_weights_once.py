@@ -1,7 +1,7 @@
 """O2: the weights are loaded once, as a 6-D tile.
 
-O1 fetched them again for every row, into one buffer, so each row had to wait for the last. Now
-rows share nothing that they write, and `affine_range` lets the compiler overlap them.
+O1 fetched them again for every row, which kept the DMA engines as busy as the Tensor engine. Now
+rows share nothing that they write, so their loop can be an `affine_range`.
 """
 
 import neuronxcc.nki as nki

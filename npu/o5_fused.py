@@ -13,23 +13,34 @@ import neuronxcc.nki.language as nl
 
 TILE = nl.tile_size.pmax  # channels at a time: one for each partition
 BANK = nl.tile_size.psum_fmax  # outputs at a time, in each partition
-STRIP_CHUNKS = 4  # banks' worth of rows in one load
+CHUNK_ROWS = 32  # at most, in one bank
+STRIP_CHUNKS = 2  # banks' worth of rows in one load
 STAGING = 2**14  # weights in each partition that are loaded at a time
+SWEEP = {"CHUNK_ROWS": [1, 2, 4, 32], "STRIP_CHUNKS": [1, 2, 16]}
 
 
 @nki.jit
 def fused_conv2d_maxpool(
     X: nki.tensor, W: nki.tensor, bias: nki.tensor, pool_size: int = 1
 ) -> nki.tensor:
-    batch, in_channels, height, width = X.shape
+    batch, _, height, width = X.shape
     out_channels, _, F, _ = W.shape
-    pool = pool_size
-    out_height, out_width = (height - F + 1) // pool, (width - F + 1) // pool
+    out_height, out_width = (height - F + 1) // pool_size, (width - F + 1) // pool_size
     Y = nl.ndarray((batch, out_channels, out_height, out_width), X.dtype, buffer=nl.shared_hbm)
+    convolve_directly(X, W, bias, Y, pool_size)
+    return Y
+
+
+def convolve_directly(
+    X: nki.tensor, W: nki.tensor, bias: nki.tensor, Y: nki.tensor, pool: int
+) -> None:
+    batch, in_channels, height, width = X.shape
+    _, out_channels, out_height, out_width = Y.shape
+    F = W.shape[-1]
 
     # A chunk is `rows` x `columns` of Y, whose pooling windows fill at most one bank.
     columns = even_tile(out_width, BANK // pool**2)
-    rows = min(BANK // (columns * pool**2), out_height)
+    rows = min(BANK // (columns * pool**2), out_height, CHUNK_ROWS)
     chunks = even_tile(math.ceil(out_height / rows), STRIP_CHUNKS)
     in_tile, out_tile = min(in_channels, TILE, STAGING // F**2), min(out_channels, TILE)
     in_tiles, out_tiles = math.ceil(in_channels / in_tile), math.ceil(out_channels / out_tile)
@@ -61,7 +72,6 @@ def fused_conv2d_maxpool(
                     channel, row, column = o * out_tile + p, top + y, left + x
                     inside = (channel < out_channels) & (row < out_height) & (column < out_width)
                     nl.store(Y[b, channel, row, column], result, mask=inside)
-    return Y
 
 
 def even_tile(size: int, limit: int) -> int:

@@ -12,6 +12,10 @@ class HarnessError(Exception):
     """The harness cannot do what was asked. Exit status 2."""
 
 
+class TooLarge(HarnessError):
+    """A shape does not fit in memory. A study skips it, unless it was asked for."""
+
+
 class KernelFailed(Exception):
     """A kernel is wrong, crashed, hung or did not compile. Exit status 1."""
 

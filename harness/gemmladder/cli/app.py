@@ -47,19 +47,16 @@ def check(
 ) -> int:
     """Is this kernel right?"""
     from gemmladder.cli.one_kernel import KernelCommand
-    from gemmladder.runner.options import NpuOptions
 
-    npu = NpuOptions(chip, emulate, simulate, torch, full, bfloat16, ragged, maxpool)
-    common = {name: value for name, value in context.params.items() if name not in vars(npu)}
-    return KernelCommand(**common, npu=npu, debug=context.obj).check()
+    return KernelCommand.of(context).check()
 
 
-@app.command("profile", help="Why? Its inner loop, its thread speedup and the roofline.")
-@app.command("bench", help="How fast is it, beside BLAS and this machine's peak?")
+@app.command("profile", help="Why? Where its time goes, and its roofline.")
+@app.command("bench", help="How fast is it, beside the vendor's library and the peak?")
 def _measure(
     context: typer.Context,
     file: flags.File,
-    shape: flags.Shape = defaults.BENCH_SHAPE,
+    shape: flags.Shape = None,
     threads: flags.Threads = None,
     budget: flags.Budget = defaults.BENCH_BUDGET,
     seed: flags.Seed = None,
@@ -67,12 +64,18 @@ def _measure(
     memory: flags.Memory = defaults.MEMORY_GIB,
     track: flags.Track = None,
     function: flags.Function = None,
+    dtype: flags.Dtype = None,
+    inputs: flags.Inputs = None,
+    chip: flags.Chip = "trn1",
+    disable_dge: flags.DisableDge = False,
+    emulate: flags.Emulate = False,
+    out: flags.Out = defaults.OUT,
     json: flags.Json = False,
 ) -> int:
     from gemmladder.cli.one_kernel import KernelCommand
 
-    command = KernelCommand(**context.params, debug=context.obj)
-    return command.bench() if context.info_name == "bench" else command.profile()
+    command = KernelCommand.of(context)
+    return command.bench() if context.info_name == "bench" and not inputs else command.profile()
 
 
 @app.command("all", help="Run every study, and write the charts and tables.")
@@ -90,6 +93,8 @@ def _study(
     full: flags.Full = False,
     budget: flags.PointBudget = None,
     threads: flags.Threads = None,
+    chip: flags.Chip = "trn1",
+    emulate: flags.Emulate = False,
     fresh: flags.Fresh = False,
     results: flags.Results = defaults.RESULTS,
     out: flags.Out = defaults.OUT,
@@ -100,7 +105,9 @@ def _study(
 ) -> int:
     from gemmladder.cli.studies import StudyCommand
 
-    return StudyCommand(**context.params, debug=context.obj).run(str(context.info_name))
+    command = StudyCommand.of(context, full=False, small_only=True, bfloat16=True)
+    command.full = full  # not the NPU's flag of that name
+    return command.run(str(context.info_name))
 
 
 @app.command()

@@ -1,7 +1,10 @@
 """What the commands that run kernels have in common."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any, TypeVar
+
+import typer
 
 from gemmladder import defaults
 from gemmladder.cli.display import Display
@@ -9,6 +12,8 @@ from gemmladder.errors import HarnessError
 from gemmladder.runner import host
 from gemmladder.runner.options import NpuOptions, Options
 from gemmladder.units import plural
+
+C = TypeVar("C", bound="Command")
 
 
 @dataclass(kw_only=True)
@@ -23,6 +28,15 @@ class Command:
     json: bool = False
     debug: bool = False
     npu: NpuOptions = field(default_factory=NpuOptions)
+
+    @classmethod
+    def of(cls: type[C], context: typer.Context, **fixed: Any) -> C:
+        """From the command line, with the NPU's flags gathered into its options."""
+        given = {**context.params, **fixed}
+        names = [one.name for one in fields(NpuOptions)]
+        npu = NpuOptions(**{name: given[name] for name in names if name in given})
+        own = {one.name: given[one.name] for one in fields(cls) if one.name in given}
+        return cls(**own, npu=npu, debug=context.obj)
 
     @cached_property
     def display(self) -> Display:

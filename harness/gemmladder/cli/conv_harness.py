@@ -1,5 +1,6 @@
 """`npu/test_harness.py`: the courses' flags, stages and printed lines."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -8,15 +9,14 @@ import typer
 from gemmladder import defaults
 from gemmladder.cli import flags
 from gemmladder.cli.launch import launch
-from gemmladder.errors import HarnessError
 
 if TYPE_CHECKING:
     from gemmladder.cli.display import Display
     from gemmladder.results.records import Failure, KernelInfo
+    from gemmladder.runner.kernels import Kernel
 
 COURSE_FILES = ("conv_npu.py", "conv2d.py")
 COURSE_SEED = 42
-NO_TIMING = "this version has no timing model for the NPU, so nothing was timed"
 _SMILES = {"smaller images": "😎", "larger images": "😇"}
 
 
@@ -37,22 +37,39 @@ class _CourseLines:
             self.display.failure(self.kernel, failure, self.seed)
 
 
+def _choose(path: Path | None, folder: Path) -> "Kernel":
+    """Failing the courses' own files, the top level that keeps to the usual error bound."""
+    from gemmladder.tracks import kernel_for, ladder_for
+
+    if path := path or next(filter(Path.is_file, map(Path, COURSE_FILES)), None):
+        return kernel_for("npu", path)
+    return max(reversed(ladder_for("npu", folder)), key=lambda level: not level.error_bound)
+
+
 def main(folder: Path) -> NoReturn:
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
 
-    @app.command(help="Check conv_npu.py or conv2d.py in the current folder, or else our O5.")
+    @app.command(
+        help="Check and time conv_npu.py or conv2d.py in the current folder, or else our O5."
+    )
     def run(
         context: typer.Context,
         kernel: Annotated[
             Path | None, typer.Option(metavar="FILE", help="This file instead.")
         ] = None,
         test_maxpool: Annotated[bool, typer.Option("--test_maxpool", help="Pool 2 too.")] = False,
-        only_perf: Annotated[bool, typer.Option("--only-perf", help="Skip the checks.")] = False,
-        profile: Annotated[str | None, typer.Option(metavar="NAME", hidden=True)] = None,
+        only_perf: Annotated[
+            bool, typer.Option("--only-perf", help="Check one small image only.")
+        ] = False,
+        profile: Annotated[
+            str | None,
+            typer.Option(metavar="[NAME]", help="Explain the times, in files of that name."),
+        ] = None,
         simulate: flags.Simulate = False,
         emulate: flags.Emulate = False,
         torch: flags.Torch = False,
         chip: flags.Chip = "trn1",
+        disable_dge: flags.DisableDge = False,
         full: flags.FullBatch = False,
         bfloat16: flags.Bfloat16 = False,
         ragged: flags.Ragged = False,
@@ -62,25 +79,25 @@ def main(folder: Path) -> NoReturn:
         json: flags.Json = False,
     ) -> int:
         from gemmladder.cli.command import Command
-        from gemmladder.runner.kernels import ladder
-        from gemmladder.runner.options import NpuOptions
-        from gemmladder.tracks import kernel_for
+        from gemmladder.cli.conv_timing import Performance
         from gemmladder.tracks.npu.track import NpuTrack
 
-        if only_perf or profile:
-            raise HarnessError(NO_TIMING)
-        npu = NpuOptions(chip, emulate, simulate, torch, full, bfloat16, ragged, test_maxpool)
-        command = Command(
-            seed=seed, timeout=timeout, memory=memory, json=json, debug=context.obj, npu=npu
-        )
-        path = kernel or next(filter(Path.is_file, map(Path, COURSE_FILES)), None)
-        chosen = kernel_for("npu", path or ladder("npu", folder)[-1].path)
-        track, display = NpuTrack(command.options), command.display
-        display.progress(f"{chosen.info.path}, on {track.runs_on}")
-        lines = _CourseLines(display, chosen.info, command.options.seed)
-        check = track.check(chosen, lines)
-        (display.notes if lines.explained else display.record)(check)
-        display.document(check.model_dump(mode="json"))
-        return 1 if check.failure else 0
+        command = Command.of(context, maxpool=test_maxpool)
+        chosen, display = _choose(kernel, folder), command.display
+        document: dict[str, object] = {}
+        with closing(NpuTrack(command.options)) as track:
+            display.progress(f"{chosen.info.path}, on {track.runs_on}")
+            if not only_perf:
+                lines = _CourseLines(display, chosen.info, command.options.seed)
+                check = track.check(chosen, lines)
+                (display.notes if lines.explained else display.record)(check)
+                document = check.model_dump(mode="json")
+            performance = Performance(track, chosen, display, profile)
+            if not document.get("failure"):
+                performance.run(test_maxpool)
+        if performance.failure:
+            document |= {"status": "failed", "failure": performance.failure.model_dump(mode="json")}
+        display.document({**document, "performance": performance.results})
+        return int(bool(document.get("failure")) or performance.has_failed)
 
     launch(app, "test_harness.py")

@@ -9,6 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
+from gemmladder.problems.conv2d.cases import ConvShape
 from gemmladder.problems.gemm.shape import Shape
 from gemmladder.report.tables import Table, is_numeric, shown
 from gemmladder.results.records import Check, Failure, KernelInfo, KernelRecord, Profile, Timing
@@ -70,6 +71,8 @@ class Display:
             self.failure(record.kernel, record.failure, record.seed)
         elif isinstance(record, Check):
             self._check(record)
+        elif isinstance(record, Timing) and record.layer:
+            self._latency(record)
         elif isinstance(record, Timing):
             self._timing(record)
         elif isinstance(record, Profile):
@@ -130,6 +133,20 @@ class Display:
             }
         )
 
+    def _latency(self, timing: Timing) -> None:
+        assert timing.layer and timing.seconds and timing.gflops and timing.peak_gflops
+        layer, shape = timing.layer, ConvShape(**timing.shape)
+        self.say(f"{timing.kernel.path}, {shape} in {timing.dtype} ({timing.source})", "bold")
+        error = f", to about ±{layer.model_error:.0%}" if layer.model_error else ""
+        self.fields(
+            {
+                "time": f"{duration(timing.seconds)} on {layer.chip}{error}",
+                "speed": f"{figure(timing.gflops)} GFLOP/s of direct convolution, "
+                f"{timing.peak_share:.1%} of the peak of {figure(timing.peak_gflops)}",
+                "MFU": f"{layer.mfu:.1%}, and HFU {layer.hfu:.1%}",
+            }
+        )
+
     def _profile(self, profile: Profile) -> None:
         self.say(f"{profile.kernel.path}, {Shape(**profile.shape)}", "bold")
         places = (f"{share:.0%} {place}" for place, share in profile.time_by_place.items())
@@ -167,8 +184,11 @@ class Display:
             if len(loop.instructions) > LOOP_LINES:
                 self.say(f"    ... and {len(loop.instructions) - LOOP_LINES} more (--json has all)")
         self.say("")
-        for finding in profile.findings:
-            self._out.print(f"- {finding}", style="cyan")
+        self.findings(profile.findings)
+
+    def findings(self, findings: list[str]) -> None:
+        for finding in findings:
+            self._out.print(f"- {_printable(finding)}", style="cyan")
 
 
 def _printable(text: str) -> str:

@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -13,16 +14,22 @@ def _positive(value: float | None) -> float | None:
     return value
 
 
-def _chip(value: str) -> str:
-    if value not in ("trn1", "trn2"):
-        raise BadParameter("it must be trn1 or trn2.")
-    return value
+def _one_of(*choices: str) -> Callable[[str | None], str | None]:
+    def check(value: str | None) -> str | None:
+        if value is not None and value not in choices:
+            raise BadParameter(f"it must be {', '.join(choices[:-1])} or {choices[-1]}.")
+        return value
+
+    return check
 
 
 File = Annotated[Path, Argument(metavar="FILE", help="A kernel file.", show_default=False)]
 Function = Annotated[str | None, Option(metavar="NAME", help="The function to call.")]
 Track = Annotated[str | None, Option(metavar="NAME", help="cpu or npu.  [default: by its imports]")]
-Shape = Annotated[str, Option(metavar="MxNxK", help="a is MxK and b is KxN. One number is a cube.")]
+Shape = Annotated[
+    str | None,
+    Option(metavar="MxNxK", help="a is MxK and b is KxN. One number is a cube.  [default: 1000]"),
+]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="Threads.  [default: all cores]")]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="Repeat a run's random inputs.")]
 Timeout = Annotated[
@@ -36,7 +43,9 @@ Budget = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
 
-Chip = Annotated[str, Option(metavar="NAME", callback=_chip, help="NPU: emulate trn1 or trn2.")]
+Chip = Annotated[
+    str, Option(metavar="NAME", callback=_one_of("trn1", "trn2"), help="NPU: emulate trn1 or trn2.")
+]
 Emulate = Annotated[bool, Option("--emulate", help="NPU: use the emulator, even beside the SDK.")]
 Simulate = Annotated[
     bool, Option("--simulate", help="NPU: use the SDK's simulator, if it is here.")
@@ -46,11 +55,30 @@ FullBatch = Annotated[bool, Option("--full", help="NPU: emulate the large image 
 Bfloat16 = Annotated[bool, Option("--bfloat16", help="NPU: check bfloat16 too.")]
 Ragged = Annotated[bool, Option("--ragged", help="NPU: any channels, widths and filter sizes.")]
 Maxpool = Annotated[bool | None, Option(help="NPU: check pool 2.  [default: if it has pool_size]")]
+Dtype = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        callback=_one_of("float32", "float16", "bfloat16"),
+        help="NPU: the inputs' dtype.  [default: float32]",
+    ),
+]
+Inputs = Annotated[
+    list[str] | None,
+    Option(
+        "--input",
+        metavar="128x512:float16 ...",
+        help="NPU: the arguments of any kernel: tensors, constants such as 1e-5, or name=value.",
+    ),
+]
+DisableDge = Annotated[bool, Option("--disable-dge", help="NPU: compile with that flag.")]
 
 Kernels = Annotated[
     Path | None, Option(metavar="DIR", help="A folder of o<level>_<idea>.py.  [default: built in]")
 ]
-Sizes = Annotated[str | None, Option(metavar="N,N", help="Sizes of square matrices.")]
+Sizes = Annotated[
+    str | None, Option(metavar="N,N", help="Sizes of square matrices, or of images on the NPU.")
+]
 PointBudget = Annotated[
     float | None,
     Option(metavar="SECONDS", callback=_positive, help="The time to spend on each point."),

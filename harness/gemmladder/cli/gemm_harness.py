@@ -34,24 +34,23 @@ def main(track_name: str, folder: Path) -> NoReturn:
         from gemmladder.cli.command import Command
         from gemmladder.problems.gemm.shape import Shape
         from gemmladder.results.records import KernelRecord
-        from gemmladder.runner.kernels import Kernel, ladder
+        from gemmladder.runner.kernels import Kernel
         from gemmladder.runner.timing import Effort, require_memory
-        from gemmladder.tracks import open_track
+        from gemmladder.tracks import Point, ladder_for, open_track
         from gemmladder.units import figure
 
-        command = Command(
-            threads=threads, seed=seed, timeout=timeout, memory=memory, json=json, debug=context.obj
-        )
+        command = Command.of(context)
         display, count = command.display, command.thread_count
         shape = Shape.parse("x".join(sizes or [SHAPE]))
         require_memory(shape)
         effort = Effort(budget, PRECISION, max(budget, defaults.STUDY_BUDGET))
         records: list[KernelRecord] = []
         with open_track(track_name, command.options) as track:
-            for level in [Kernel.at(kernel)] if kernel else ladder(track_name, folder):
+            for level in [Kernel.at(kernel)] if kernel else ladder_for(track_name, folder):
                 display.say(f"checking {level.info.name}")
                 check = track.check(level)
-                timing = None if check.failure else track.time(level, shape, count, effort)
+                point = Point(level, shape, count)
+                timing = None if check.failure else track.time(point, effort)
                 records += [check, timing] if timing else [check]
                 if timing and timing.seconds and timing.ratio:
                     display.say(

@@ -1,6 +1,7 @@
 """Runs a command, and turns whatever goes wrong into a message and an exit status."""
 
 import json
+import re
 import signal
 import sys
 import traceback
@@ -10,10 +11,12 @@ import typer
 
 from gemmladder.errors import HarnessError
 
+_INPUT = re.compile(r"(?!.*\.py$)(-?[0-9.].*|\w+=.+|True|False)")
+
 
 def launch(app: typer.Typer, name: str) -> NoReturn:
     arguments, passed_on = _split_at_script(sys.argv[1:])
-    arguments = _join_sizes(arguments)
+    arguments = _spell_out(arguments)
     debug = "--debug" in arguments  # accepted anywhere on the line
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
@@ -61,12 +64,14 @@ def _split_at_script(arguments: list[str]) -> tuple[list[str], list[str]]:
     return arguments, []
 
 
-def _join_sizes(arguments: list[str]) -> list[str]:
-    """Let `--sizes 100 1000` mean `--sizes 100,1000`."""
-    joined: list[str] = []
-    for argument in arguments:
-        if joined[-2:-1] == ["--sizes"] and argument.rstrip(",").isdigit():
-            joined[-1] += f",{argument}"
+def _spell_out(arguments: list[str]) -> list[str]:
+    """Accept `--sizes 100 1000`, `--input 8x8 8x8` and a bare `--profile`, which Click does not."""
+    spelt: list[str] = []
+    for argument, following in zip(arguments, [*arguments[1:], "--"], strict=False):
+        if spelt[-2:-1] == ["--sizes"] and argument.rstrip(",").isdigit():
+            spelt[-1] += f",{argument}"
+        elif spelt[-2:-1] == ["--input"] and _INPUT.fullmatch(argument):
+            spelt += ["--input", argument]
         else:
-            joined.append(argument)
-    return joined
+            spelt += [argument, *[""] * (argument == "--profile" and following.startswith("-"))]
+    return spelt

@@ -1,17 +1,20 @@
 """`check`, `bench` and `profile`."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from gemmladder import defaults
 from gemmladder.cli.command import Command
+from gemmladder.errors import HarnessError
+from gemmladder.files import file_stem
+from gemmladder.problems.conv2d.cases import COURSE_SHAPE
 from gemmladder.problems.gemm.shape import Shape
-from gemmladder.results.records import Check, Profile, Timing
+from gemmladder.results.records import KernelRecord, LayerProfile
 from gemmladder.runner.kernels import Kernel
 from gemmladder.runner.timing import Effort, require_memory
-from gemmladder.tracks import Track, kernel_for, open_track, track_of
+from gemmladder.tracks import Point, Track, kernel_for, open_track, track_of
 
 PRECISION = 0.01
 
@@ -20,7 +23,10 @@ PRECISION = 0.01
 class KernelCommand(Command):
     file: Path
     function: str | None
-    shape: str = defaults.BENCH_SHAPE
+    shape: str | None = None
+    dtype: str | None = None
+    inputs: list[str] | None = None
+    out: Path = defaults.OUT
     budget: float = defaults.BENCH_BUDGET
 
     def check(self) -> int:
@@ -30,12 +36,15 @@ class KernelCommand(Command):
     def bench(self) -> int:
         point = self._point()
         with self._open("Timing") as track:
-            return self._finish(track.time(self.kernel, *point))
+            return self._finish(track.time(point, self._effort))
 
     def profile(self) -> int:
         point = self._point()
+        if self.track_name == "npu":
+            return self._profile_npu(point)
         with self._open("Profiling") as track:
-            return self._finish(track.profile(self.kernel, *point))
+            profile = track.profile(point, self._effort)  # type: ignore[attr-defined]
+            return self._finish(profile)
 
     @cached_property
     def kernel(self) -> Kernel:
@@ -45,17 +54,43 @@ class KernelCommand(Command):
     def track_name(self) -> str:
         return self.track or track_of(Kernel.at(Path(self.file)).path)
 
-    def _point(self) -> tuple[Shape, int, Effort]:
-        shape = Shape.parse(self.shape)
+    @property
+    def _effort(self) -> Effort:
+        return Effort(self.budget, PRECISION, longest_call=max(self.budget, self.timeout / 2))
+
+    def _point(self) -> Point:
+        if self.track_name == "npu":
+            if self.shape:
+                raise HarnessError(
+                    "--shape is for a GEMM: give an NKI kernel's shapes with --input"
+                )
+            return Point(self.kernel, COURSE_SHAPE, dtype=self.dtype or "float32")
+        if self.dtype or self.inputs:
+            raise HarnessError("--dtype and --input are for NKI kernels")
+        shape = Shape.parse(self.shape or defaults.BENCH_SHAPE)
         require_memory(shape)
-        effort = Effort(self.budget, PRECISION, longest_call=max(self.budget, self.timeout / 2))
-        return shape, self.thread_count, effort
+        return Point(self.kernel, shape, self.thread_count)
+
+    def _profile_npu(self, point: Point) -> int:
+        from gemmladder.cli.npu_profile import show_profiles
+        from gemmladder.tracks.npu.inputs import parse_argument
+        from gemmladder.tracks.npu.track import NpuTrack
+
+        arguments = [parse_argument(text, point.dtype) for text in self.inputs or ()]
+        dtype = next((argument.value for argument in arguments if argument.shape), point.dtype)
+        name = self.kernel.function if arguments else self.kernel.info.name
+        with closing(NpuTrack(self.options)) as track:
+            record = track.profile(point, Path(self.out, f"{file_stem(name)}_{dtype}"), arguments)
+        if isinstance(record, LayerProfile):
+            self.display.say(f"{record.kernel.path}, on {' '.join(record.inputs)}", "bold")
+            show_profiles(self.display, {dtype: record})
+        return self._finish(record)
 
     def _open(self, doing: str) -> AbstractContextManager[Track]:
         self.display.hint_at_wait(f"{doing} {self.kernel.info.path} ...")
         return open_track(self.track_name, self.options)
 
-    def _finish(self, record: Check | Timing | Profile) -> int:
+    def _finish(self, record: KernelRecord) -> int:
         self.display.record(record)
         self.display.document(record.model_dump(mode="json"))
         return 1 if record.failure else 0

@@ -3,20 +3,22 @@
 from gemmladder.cli.display import Display
 from gemmladder.results.records import Check, Timing
 from gemmladder.runner.kernels import Kernel
-from gemmladder.studies.plans import Point
+from gemmladder.tracks import Point
 from gemmladder.units import duration, plural
 
 
 class StudyProgress:
-    def __init__(self, display: Display) -> None:
-        self.display = display
+    def __init__(self, display: Display, track: str) -> None:
+        self.display, self.track = display, track
         self._explained: set[tuple[str, str]] = set()
 
     def checking(self, kernel: Kernel) -> None:
         self.display.progress(f"checking {kernel.info.name}: ", end="")
 
     def timing(self, point: Point, number: int, total: int) -> None:
-        where = f"{point.shape} on {plural(point.threads, 'thread')}"
+        where = f"{point.shape} " + (
+            f"on {plural(point.threads, 'thread')}" if self.track == "cpu" else f"in {point.dtype}"
+        )
         self.display.progress(f"[{number}/{total}] {point.kernel.info.label}, {where}: ", end="")
 
     def done(self, record: Check | Timing, stored: bool) -> None:

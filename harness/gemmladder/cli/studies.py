@@ -1,7 +1,6 @@
 """`ablation`, `scaling`, `sweep`, `all` and `report`."""
 
 import re
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,13 +15,14 @@ from gemmladder.report.tables import table_of
 from gemmladder.report.view import View
 from gemmladder.results.records import Plan
 from gemmladder.results.store import Store
-from gemmladder.runner.kernels import Kernel, ladder
+from gemmladder.runner.kernels import Kernel, built_in_ladders
 from gemmladder.runner.timing import require_memory
-from gemmladder.studies import plans
+from gemmladder.studies import conv_plans, plans
 from gemmladder.studies.run import StudyRun
-from gemmladder.tracks import TIMED, open_track, require_track
+from gemmladder.tracks import kernel_for, ladder_for, open_track, require_track, track_of, tracks_in
 
 MAX_SIZES = 32
+MAX_IMAGE = 514  # the courses promise at most 512 outputs in a row
 
 
 @dataclass(kw_only=True)
@@ -37,8 +37,11 @@ class StudyCommand(Command):
     out: Path
 
     def run(self, name: str) -> int:
-        tracks = [self.track] if self.track else TIMED
-        studies = {track: list(self._studies(name, track)) for track in tracks}
+        ladders = self._ladders()
+        studies = {track: self._studies(name, track, ladders) for track in ladders}
+        if not any(studies.values()):
+            example = 'SWEEP = {"TILE": [32, 64, 128]}'
+            raise HarnessError(f"there is nothing to sweep: add a line such as {example}")
         results, out = Path(self.results), Path(self.out)
         make_folder(results)
         make_folder(out)
@@ -47,39 +50,36 @@ class StudyCommand(Command):
         done = []
         for track_name, planned in studies.items():
             with open_track(track_name, self.options) as track:
-                run = StudyRun(track, store, budget, self.fresh, StudyProgress(self.display))
-                done += run.run(planned)
+                progress = StudyProgress(self.display, track_name)
+                done += StudyRun(track, store, budget, self.fresh, progress).run(planned)
         views = _publish(done, store, out, self.display)
         return int(any(cell.status == "failed" for view in views for cell in view.cells))
 
-    def _studies(self, name: str, track: str) -> Iterator[plans.Study]:
-        require_track(track)
-        if track not in TIMED:
-            raise HarnessError(f"this version cannot time {track} kernels, so it has no such study")
+    def _ladders(self) -> dict[str, list[Kernel]]:
+        if self.track:
+            require_track(self.track)
         if self.file and self.kernels:
             raise HarnessError("give a kernel file or --kernels, not both")
-        folder = Path(self.kernels) if self.kernels else None
-        kernels = [Kernel.at(Path(self.file))] if self.file else ladder(track, folder)
-        chosen, threads = self._chosen_sizes(), self.thread_count
+        if self.file:
+            track = self.track or track_of(Kernel.at(Path(self.file)).path)
+            return {track: [kernel_for(track, Path(self.file))]}
+        folder = Path(self.kernels) if self.kernels else built_in_ladders()
+        tracks = [self.track] if self.track else tracks_in(folder)
+        return {track: ladder_for(track, folder) for track in tracks}
 
-        def sizes(default: Sequence[int], grows: bool) -> list[int]:
-            return sorted({*(chosen or default), *(defaults.FULL_SIZES if grows else ())})
-
-        if name in ("ablation", "all"):
-            grows = self.full and name == "ablation"
-            yield plans.ablation(kernels, sizes(defaults.ABLATION_SIZES, grows), threads)
-        if name in ("scaling", "all"):
-            scaling_sizes = sizes(defaults.SCALING_SIZES, self.full)
-            yield plans.scaling(kernels, scaling_sizes, threads)
-            yield plans.thread_scaling(kernels, scaling_sizes, threads)
-        if name in ("sweep", "all"):
-            grows = self.full and name == "sweep"
-            sweep = plans.sweep(kernels, sizes(defaults.SWEEP_SIZES, grows), threads)
-            if sweep.points:
-                yield sweep
-            elif name == "sweep":
-                example = 'SWEEP = {"TILE": [32, 64, 128]}'
-                raise HarnessError(f"there is nothing to sweep: add a line such as {example}")
+    def _studies(
+        self, name: str, track: str, ladders: dict[str, list[Kernel]]
+    ) -> list[plans.Study]:
+        sizes, ladder = self._chosen_sizes(), ladders[track]
+        if track == "npu":
+            images = sizes if len(ladders) == 1 else []  # beside other tracks, they are matrices'
+            if not all(3 <= size <= MAX_IMAGE for size in images):
+                raise HarnessError(f"on the NPU, --sizes takes image sizes from 3 to {MAX_IMAGE}")
+            studies = conv_plans.studies(name, ladder, images)
+        else:
+            require_memory(Shape.cube(max(sizes, default=1)))
+            studies = plans.studies(name, ladder, sizes, self.thread_count, self.full)
+        return [study for study in studies if study.points]
 
     def _chosen_sizes(self) -> list[int]:
         if self.sizes is None:
@@ -89,8 +89,7 @@ class StudyCommand(Command):
             raise HarnessError(f"--sizes takes whole numbers such as 100,1000, not {self.sizes!r}")
         if len(words) > MAX_SIZES:
             raise HarnessError(f"--sizes takes at most {MAX_SIZES} sizes")
-        require_memory(Shape.cube(max(map(int, words))))
-        return list(map(int, words))
+        return sorted(set(map(int, words)))
 
 
 def redraw(results: Path, out: Path, json: bool) -> int:

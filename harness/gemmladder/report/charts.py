@@ -1,11 +1,8 @@
 """One chart for each study."""
 
-import io
 import statistics
-import warnings
 from collections.abc import Callable, Sequence
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,7 +10,7 @@ from matplotlib.figure import Figure
 from gemmladder.report import style
 from gemmladder.report.view import Cell, View, level_name
 from gemmladder.results.records import Speed, Timing
-from gemmladder.units import duration, figure, plural
+from gemmladder.units import duration, figure
 
 Reading = Callable[[Timing | Speed], float | None]
 
@@ -21,34 +18,27 @@ Reading = Callable[[Timing | Speed], float | None]
 def render(view: View) -> dict[str, bytes]:
     """The study's chart, by file extension."""
     draw = {"ablation": _ablation, "scaling": _scaling, "threads": _threads, "sweep": _sweep}
-    images = {}
-    with matplotlib.rc_context(style.SETTINGS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        chart = draw[view.plan.study](view)
-        for extension, metadata in (("png", None), ("svg", {"Date": None})):
-            image = io.BytesIO()
-            chart.savefig(image, format=extension, metadata=metadata)
-            images[extension] = image.getvalue()
-    return images
+    draw["channels"] = _scaling
+    return style.render(lambda: draw[view.plan.study](view), ["png", "svg"])
 
 
 def _key(view: View, extrapolated: str) -> str:
+    if view.is_modelled:
+        return "Modelled, not measured."
+    what = "Measured medians" if view.peer else "Measured 99th percentiles"
     mixed = any(cell.status == "extrapolated" for cell in view.cells)
-    return (
-        f"Measured medians, except {extrapolated}: extrapolated." if mixed else "Measured medians."
-    )
+    return f"{what}, except {extrapolated}: extrapolated." if mixed else f"{what}."
 
 
 def _ablation(view: View) -> Figure:
-    key = f"{_key(view, 'hatched bars')} Whiskers span the quartiles."
+    key = _key(view, "hatched bars") + " Whiskers span the quartiles." * bool(view.peer)
     height = 1.1 + 0.36 * len(view.by_kernel)
-    chart, panels = style.new_figure(view, len(view.sizes), key, height)
-    for axes, size in zip(panels, view.sizes, strict=True):
-        cells = [cell for cell in view.cells if cell.size == size]
+    chart, panels = style.new_figure(view, len(view.panels), key, height)
+    for axes, (conditions, cells) in zip(panels, view.panels.items(), strict=True):
         for row, cell in enumerate(cells):
             _ablation_bar(axes, row, view, cell)
         base = level_name(cells[0].kernel)
-        axes.set_title(f"M = N = K = {size}, up to {plural(cells[0].threads, 'thread')}")
+        axes.set_title(conditions)
         axes.set_xlabel(
             f"speedup over {base} (×)" if cells[0].timing else f"GFLOP/s ({base} has no time)"
         )
@@ -61,12 +51,14 @@ def _ablation(view: View) -> Figure:
 
 def _ablation_bar(axes: Axes, row: int, view: View, cell: Cell) -> None:
     timing = cell.timing
-    if not (timing and timing.seconds and timing.gflops and timing.quartiles):
+    if not (timing and timing.seconds and timing.gflops):
         _label(axes, 0, row, cell.status, style.ALARM)
         return
     speedup = view.speedup(cell)
     value, source = speedup or (timing.gflops, cell.status)
-    high, low = (value * timing.seconds / seconds for seconds in timing.quartiles)
+    high, low = (
+        value * timing.seconds / seconds for seconds in timing.quartiles or [timing.seconds] * 2
+    )
     hatch = "///" if source == "extrapolated" else None
     axes.barh(row, value, 0.66, color=style.colour(cell.kernel), hatch=hatch, edgecolor="white")
     axes.plot([low, high], [row, row], color=style.INK, linewidth=1)
@@ -96,7 +88,7 @@ def _scaling(view: View) -> Figure:
         ticks = _spaced(view.sizes)
         axes.set_xticks(ticks, [f"{n // 1000}k" if n % 1000 == 0 else str(n) for n in ticks])
         axes.tick_params(axis="x", which="minor", length=0)
-        axes.set_xlabel(f"M = N = K, up to {plural(view.cells[0].threads, 'thread')}")
+        axes.set_xlabel(view.size_label)
     _legend(rates)
     return chart
 
@@ -136,7 +128,8 @@ def _curves(axes: Axes, view: View, along: str, read: Reading) -> None:
         best = [timing for timing in timings if timing.source == "measured"] or timings
         if values := [value for t in best if t.peer and (value := read(t.peer))]:
             peer_points.append((x, statistics.median(values), best[0].source))
-    _line(axes, peer_points, "BLAS", style.INK, "h", dashes="--")
+    if view.peer:
+        _line(axes, peer_points, view.peer, style.INK, "h", dashes="--")
     axes.grid()
 
 
@@ -155,7 +148,13 @@ def _peak(axes: Axes, view: View, along: str) -> None:
     if along == "size":  # the peak does not depend on it
         timings = dict.fromkeys(view.sizes, view.timings) if view.timings else {}
     peaks = [max(timing.peak_gflops or 0 for timing in group) for group in timings.values()]
-    axes.plot(list(timings), peaks, ":_", color=style.FAINT, label="FMA peak")
+    axes.plot(
+        list(timings),
+        peaks,
+        ":_",
+        color=style.FAINT,
+        label="FMA peak" if view.peer else "direct peak",
+    )
 
 
 def _timings_by(view: View, along: str) -> dict[int, list[Timing]]:
@@ -180,7 +179,7 @@ def _sweep(view: View) -> Figure:
     tallest = max(len({_coordinates(cell)[0] for cell in cells}) for cells in groups)
     chart, panels = style.new_figure(view, len(groups), key, max(2.8, 1 + 0.3 * tallest))
     for axes, cells in zip(panels, groups, strict=True):
-        _heat_map(axes, cells)
+        _heat_map(axes, cells, view.panel(cells[0]))
     return chart
 
 
@@ -190,7 +189,7 @@ def _coordinates(cell: Cell) -> tuple[str, str]:
     return ", ".join(down), across
 
 
-def _heat_map(axes: Axes, cells: list[Cell]) -> None:
+def _heat_map(axes: Axes, cells: list[Cell], conditions: str) -> None:
     coordinates = list(map(_coordinates, cells))
     rows, columns = (list(dict.fromkeys(axis)) for axis in zip(*coordinates, strict=True))
     rates = [(cell.timing and cell.timing.gflops) or 0 for cell in cells]
@@ -207,6 +206,6 @@ def _heat_map(axes: Axes, cells: list[Cell]) -> None:
     axes.set_xticks(range(len(columns)), columns)
     axes.set_yticks(range(len(rows)), rows)
     axes.set(xlabel=across_name, ylabel=", ".join(down_names))
-    axes.set_title(f"{level_name(cells[0].kernel)}, M = N = K = {cells[0].size}")
+    axes.set_title(f"{level_name(cells[0].kernel)}, {conditions}")
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)

@@ -1,7 +1,12 @@
 """The look that all charts share."""
 
+import io
+import math
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -40,13 +45,34 @@ def marker(kernel: KernelInfo) -> str:
     return MARKERS[(kernel.level or 0) % len(MARKERS)]
 
 
+def blank_figure(title: str, footer: str, width: float, height: float) -> Figure:
+    """The footer says where its figures came from."""
+    figure = Figure(figsize=(width, height), layout="constrained")
+    figure.suptitle(title, fontweight="bold", fontsize=11)
+    figure.supxlabel(footer, fontsize=7.5, color=FAINT, wrap=True)
+    return figure
+
+
 def new_figure(view: View, panels: int, key: str, height: float = 3.4) -> tuple[Figure, list[Axes]]:
-    """A titled figure, two panels to a row, whose footer says where its figures came from."""
-    columns, rows = min(panels, 2), (panels + 1) // 2
-    figure = Figure(figsize=(9 if panels > 1 else 6.6, 0.7 + height * rows), layout="constrained")
-    figure.suptitle(title(view), fontweight="bold", fontsize=11)
-    figure.supxlabel(f"{key}\n{view.conditions}", fontsize=7.5, color=FAINT, wrap=True)
+    """A study's figure."""
+    columns = 3 if panels == 3 else min(panels, 2)
+    rows = math.ceil(panels / columns)
+    size = ((6.6, 9, 11)[columns - 1], 0.7 + height * rows)
+    figure = blank_figure(title(view), f"{key}\n{view.conditions}", *size)
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(panels)]
+
+
+def render(draw: Callable[[], Figure], extensions: Sequence[str]) -> dict[str, bytes]:
+    images = {}
+    with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        chart = draw()
+        for extension in extensions:
+            image = io.BytesIO()
+            metadata = {"Date": None} if extension == "svg" else None
+            chart.savefig(image, format=extension, metadata=metadata)
+            images[extension] = image.getvalue()
+    return images
 
 
 def plain_numbers(axis: Axis) -> None:

@@ -13,6 +13,7 @@ TITLES = {
     "ablation": "ablation",
     "scaling": "scaling by size",
     "threads": "scaling by threads",
+    "channels": "scaling by channels",
     "sweep": "parameter sweep",
 }
 
@@ -29,8 +30,7 @@ def title(view: View) -> str:
 
 
 def table_of(view: View) -> Table:
-    cells = sorted(view.cells, key=lambda cell: cell.size)
-    rows = [_row(view, cell) for cell in cells]
+    rows = [_row(view, cell) for cells in view.panels.values() for cell in cells]
     columns = list(rows[0])
     return Table(title(view), view.conditions, columns, [list(row.values()) for row in rows])
 
@@ -38,7 +38,7 @@ def table_of(view: View) -> Table:
 def _row(view: View, cell: Cell) -> dict[str, Value]:
     timing, note = cell.timing, cell.note
     row: dict[str, Value] = {"kernel": cell.kernel.label, "size": cell.size}
-    row["threads"] = cell.threads
+    row |= {"threads": cell.threads} if view.plan.track == "cpu" else {"dtype": cell.dtype}
     row["time (ms)"] = 1e3 * timing.seconds if timing and timing.seconds else None
     row["GFLOP/s"] = timing.gflops if timing else None
     if view.plan.study in ("ablation", "threads"):
@@ -47,18 +47,23 @@ def _row(view: View, cell: Cell) -> dict[str, Value]:
         row[over_level if view.plan.study == "ablation" else "thread speedup"] = speedup
         if source != cell.status:
             note = "; ".join(filter(None, [f"speedup {source}", note]))
-    if view.plan.study != "sweep":
-        row["BLAS GFLOP/s"] = timing.peer.gflops if timing and timing.peer else None
-    row["ratio to BLAS"] = timing.ratio if timing else None
+    if view.peer and view.plan.study != "sweep":
+        row[f"{view.peer} GFLOP/s"] = timing.peer.gflops if timing and timing.peer else None
+    if view.peer:
+        row[f"ratio to {view.peer}"] = timing.ratio if timing else None
+    else:
+        row["MFU (%)"] = 100 * timing.layer.mfu if timing and timing.layer else None
     return {**row, "source": cell.status, "note": note}
 
 
 def shown(value: Value) -> str:
+    if isinstance(value, int) and value > 10_000:
+        return f"{value:,}"
     return figure(value) if isinstance(value, float) else "" if value is None else str(value)
 
 
 def is_numeric(table: Table, column: int) -> bool:
-    return not any(isinstance(row[column], str) for row in table.rows)
+    return 2 * sum(isinstance(row[column], str) for row in table.rows) < len(table.rows)
 
 
 def as_markdown(table: Table) -> str:

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from gemmladder.results.records import KernelInfo, Plan, Timing
 from gemmladder.results.store import Store
+from gemmladder.units import plural
 
 
 class Cell(NamedTuple):
     kernel: KernelInfo
     size: int
     threads: int
+    dtype: str
     status: str  # the source of its figures, or "failed", "skipped" or "not run"
     timing: Timing | None  # only where there are figures to show
     note: str
@@ -34,7 +36,7 @@ class View:
         }
         cells = []
         for point, timing in zip(plan.points, timings, strict=True):
-            place = (point.kernel, point.shape["m"], point.threads)
+            place = (point.kernel, point.shape[plan.size_axis], point.threads, point.dtype)
             if failure := (timing and timing.failure) or failures.get(_identity(point.kernel)):
                 cells.append(Cell(*place, "failed", None, failure.message))
             elif timing is None:
@@ -69,12 +71,44 @@ class View:
     def baseline(self, cell: Cell) -> Cell:
         if self.plan.study == "threads":
             return self.by_kernel[cell.kernel.name][0]
-        return next(other for other in self.cells if other.size == cell.size)
+        return self.panels[self.panel(cell)][0]
+
+    def panel(self, cell: Cell) -> str:
+        """The conditions that the levels of an ablation share."""
+        if self.plan.track == "npu":
+            return f"{cell.dtype}, {cell.size}×{cell.size}"
+        threads = f", up to {plural(cell.threads, 'thread')}" * (self.plan.track == "cpu")
+        return f"M = N = K = {cell.size}{threads}"
+
+    @property
+    def panels(self) -> dict[str, list[Cell]]:
+        groups: dict[str, list[Cell]] = {}
+        for cell in sorted(self.cells, key=lambda cell: cell.size):
+            groups.setdefault(self.panel(cell), []).append(cell)
+        return groups
+
+    @property
+    def size_label(self) -> str:
+        first = self.cells[0]
+        if self.plan.track == "npu":
+            what = "channels" if self.plan.study == "channels" else "image height and width"
+            return f"{what}, in {first.dtype}"
+        return self.panel(first).replace(f" = {first.size}", "")
+
+    @property
+    def peer(self) -> str | None:
+        return {"cpu": "BLAS", "gpu": "cuBLAS"}.get(self.plan.track)
+
+    @property
+    def is_modelled(self) -> bool:
+        return "timing model" in self.plan.environment.libraries
 
     @property
     def conditions(self) -> str:
         environment = self.plan.environment
         libraries = environment.libraries
+        if self.plan.track == "npu":
+            return f"One NeuronCore: {environment.device}"
         return f"{environment.machine}; Numba {libraries.get('numba')}; {libraries.get('blas')}"
 
 

@@ -5,12 +5,14 @@ import json
 from datetime import datetime, timezone
 from typing import Annotated, Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AwareDatetime, Field, model_validator
+
+from gemmladder.results.figures import HotLoop, Layer, Model, Roofline
 
 FORMAT_VERSION = 1
 
 Source = Literal["measured", "counted", "modelled", "extrapolated"]
-StudyName = Literal["ablation", "scaling", "threads", "sweep"]
+StudyName = Literal["ablation", "scaling", "threads", "channels", "sweep"]
 Parameters = dict[str, bool | int | float | str]
 Dimensions = dict[str, Annotated[int, Field(ge=1)]]
 Positive = Annotated[float, Field(gt=0)]
@@ -35,10 +37,6 @@ FailureKind = Literal[
     "hang",
     "memory",
 ]
-
-
-class Model(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False)
 
 
 class Failure(Model):
@@ -84,6 +82,7 @@ class Machine(Model):
 
 class Environment(Model):
     machine: Machine
+    device: str | None = None  # the accelerator, or what stands in for it
     libraries: dict[str, str]
     variables: dict[str, str] = {}  # those that change what is compiled, or how fast it runs
 
@@ -153,23 +152,26 @@ class Timing(KernelRecord):
     peak_gflops: Positive | None = None
     peak_share: Positive | None = None
     extrapolated_from: Dimensions | None = None
+    layer: Layer | None = None  # on the NPU
 
     @model_validator(mode="after")
     def _a_pass_has_its_figures(self) -> "Timing":
-        figures = (self.source, self.seconds, self.quartiles, self.gflops)
+        figures = (self.source, self.seconds, self.gflops, self.quartiles or self.layer)
         if (self.status == "passed") != all(figures):
             raise ValueError("`status` and the figures disagree")
         return self
 
     @property
     def key(self) -> str:
-        return result_key(self.track, self.environment, self.kernel, self.shape, self.threads)
+        point = self.shape, self.threads, self.dtype
+        return result_key(self.track, self.environment, self.kernel, *point)
 
 
 class PlannedPoint(Model):
     kernel: KernelInfo
     shape: Dimensions
     threads: int
+    dtype: str = "float32"
 
 
 class Plan(Record):
@@ -182,40 +184,24 @@ class Plan(Record):
     @model_validator(mode="after")
     def _points_can_be_drawn(self) -> "Plan":
         for point in self.points:
-            if "m" not in point.shape or (self.study == "sweep" and not point.kernel.parameters):
+            has_size = self.size_axis in point.shape
+            if not has_size or (self.study == "sweep" and not point.kernel.parameters):
                 raise ValueError("a point lacks its size or its parameters")
         return self
+
+    @property
+    def size_axis(self) -> str:
+        return (
+            "in_channels" if self.study == "channels" else "height" if self.track == "npu" else "m"
+        )
 
     @property
     def key(self) -> str:
         return f"{self.track}-{self.study}"
 
     def key_of(self, point: PlannedPoint) -> str:
-        return result_key(self.track, self.environment, point.kernel, point.shape, point.threads)
-
-
-class HotLoop(Model):
-    """The innermost loop in which a kernel spends most time, with counts for one pass."""
-
-    share: float  # of the running time, measured; all else is counted
-    vector_bits: int  # 0 for scalar arithmetic
-    lanes: int
-    precision: str
-    fmas: int
-    multiplies: int
-    adds: int
-    gathers: int
-    spills: int
-    instructions: list[str]
-
-
-class Roofline(Model):
-    intensity: float  # flops per byte, if each operand crosses the memory bus once
-    bandwidth_gb_s: float
-    peak_gflops: float
-    bound: Literal["compute", "memory"]
-    attainable_gflops: float
-    share: float
+        where = point.shape, point.threads, point.dtype
+        return result_key(self.track, self.environment, point.kernel, *where)
 
 
 class Profile(KernelRecord):
@@ -228,6 +214,12 @@ class Profile(KernelRecord):
     thread_speedup: float | None = None
     roofline: Roofline | None = None
     findings: list[str] = []
+
+
+class LayerProfile(Layer, KernelRecord):
+    record: Literal["layer"] = "layer"
+    inputs: list[str]
+    files: list[str]
 
 
 def result_key(track: str, environment: Environment, kernel: KernelInfo, *point: object) -> str:

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import gemmladder
 from gemmladder.errors import HarnessError
@@ -17,6 +18,7 @@ from gemmladder.runner.loading import constant_assignments
 LEVEL_NAME = re.compile(r"o([0-9]+)_.+", re.IGNORECASE)
 MAX_SOURCE_BYTES = 2**20
 MAX_CANDIDATES = 256
+CHOICES = {"ERROR_BOUND": ("winograd",)}  # what a file can declare, besides a sweep
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,10 @@ class Kernel:
     def info(self) -> KernelInfo:
         level = LEVEL_NAME.fullmatch(self.path.stem)
         try:
-            declares = {"SWEEP": sweep} if (sweep := self.sweep()) else {}
+            declares: dict[str, Any] = {"SWEEP": sweep} if (sweep := self.sweep()) else {}
         except HarnessError:  # only a sweep needs it to be valid
             declares = {}
+        declares |= {name: value for name in CHOICES if (value := self._declared(name))}
         return KernelInfo(
             name=self.path.stem,
             path=shown_path(self.path),
@@ -56,6 +59,20 @@ class Kernel:
             parameters=self.parameters,
             declares=declares,
         )
+
+    @property
+    def source(self) -> dict[str, Any]:
+        """What a worker needs to load it."""
+        return {"path": str(self.path), "function": self.function, "parameters": self.parameters}
+
+    @property
+    def error_bound(self) -> str | None:
+        return self.info.declares.get("ERROR_BOUND")
+
+    def _declared(self, name: str) -> str | None:
+        node = constant_assignments(sources.parse(self.path)).get(name)
+        value = node.value if isinstance(node, ast.Constant) else None
+        return value if isinstance(value, str) and value in CHOICES[name] else None
 
     def was_edited(self) -> bool:
         return sources.source_hash(self.path) != self.info.source_hash
@@ -105,13 +122,17 @@ def built_in_ladders() -> Path:
     return installed if installed.is_dir() else package.parents[1]
 
 
-def ladder(track: str, folder: Path | None = None) -> list[Kernel]:
-    """The levels in `folder`, or in its subfolder for the track, lowest first."""
+def levels_in(folder: Path) -> list[Path]:
+    """Lowest first."""
+    named = ((LEVEL_NAME.fullmatch(path.stem), path) for path in folder.glob("*.py"))
+    return [path for _, path in sorted((int(name[1]), path) for name, path in named if name)]
+
+
+def level_files(track: str, folder: Path | None = None) -> list[Path]:
+    """The levels in `folder`, or in its subfolder for the track."""
     folder = folder or built_in_ladders()
     if not folder.is_dir():
         raise HarnessError(f"{folder} is not a folder")
-    for place in (folder, folder / track):
-        paths = [path for path in sorted(place.glob("*.py")) if LEVEL_NAME.fullmatch(path.stem)]
-        if paths:
-            return sorted(map(Kernel.at, paths), key=lambda kernel: kernel.info.level or 0)
+    if paths := levels_in(folder) or levels_in(folder / track):
+        return paths
     raise HarnessError(f"{folder} holds no kernels: name them like o0_naive.py, o1_reordered.py")

@@ -63,15 +63,7 @@ class LoadedKernel:
     def request(self, method: str, result: TypeAdapter[T], shape: Shape, **arguments: Any) -> T:
         """Call a method of the track's service, after importing the kernel if need be."""
         if not self._loaded:
-            self.worker.request(
-                "load",
-                _NOTHING,
-                self.timeout,
-                self.memory,
-                path=str(self.kernel.path),
-                function=self.kernel.function,
-                parameters=self.kernel.parameters,
-            )
+            self.worker.request("load", _NOTHING, self.timeout, self.memory, **self.kernel.source)
             self._loaded = True
         memory = self.options.memory_gib * 2**30 + OPERAND_COPIES * shape.bytes
         self.memory = max(self.memory, memory)

@@ -16,6 +16,8 @@ class NpuOptions:
     bfloat16: bool = False
     ragged: bool = False
     maxpool: bool | None = None  # None: if the kernel takes a `pool_size`
+    disable_dge: bool = False
+    small_only: bool = False  # leave the large images out of a check
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gemmladder.errors import HarnessError, KernelFailed, trusted
+from gemmladder.errors import KernelFailed, TooLarge, trusted
 from gemmladder.problems.gemm import inputs as data
 from gemmladder.problems.gemm.inputs import Inputs
 from gemmladder.problems.gemm.reference import compare, looks_right
@@ -99,7 +99,7 @@ class Rounds:
 def require_memory(shape: Shape) -> None:
     needed, free = COPIES_IN_MEMORY * shape.bytes, host.free_memory()
     if needed > free:
-        raise HarnessError(
+        raise TooLarge(
             f"{shape} does not fit in memory: timing it takes {gibibytes(needed)}, "
             f"and {gibibytes(free)} is free"
         )

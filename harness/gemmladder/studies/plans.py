@@ -1,20 +1,15 @@
 """Which kernels each study times, at which sizes and on how many threads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gemmladder import defaults
 from gemmladder.problems.gemm.shape import Shape
 from gemmladder.results.records import StudyName
 from gemmladder.runner.kernels import Kernel
+from gemmladder.tracks import Point
 
 TOP_LEVELS = 2
-
-
-class Point(NamedTuple):
-    kernel: Kernel
-    shape: Shape
-    threads: int
 
 
 class Study(NamedTuple):
@@ -22,27 +17,35 @@ class Study(NamedTuple):
     points: list[Point]
 
 
-def ablation(ladder: Sequence[Kernel], sizes: Sequence[int], threads: int) -> Study:
-    return _grid("ablation", ladder, sizes, [threads])
+def studies(
+    name: str, ladder: Sequence[Kernel], chosen: Sequence[int], threads: int, full: bool
+) -> Iterator[Study]:
+    """`chosen` sizes replace the defaults."""
+
+    def sizes(default: Sequence[int], grows: bool) -> list[int]:
+        return sorted({*(chosen or default), *(defaults.FULL_SIZES if grows else ())})
+
+    if name in ("ablation", "all"):
+        grows = full and name == "ablation"
+        yield _grid("ablation", ladder, sizes(defaults.ABLATION_SIZES, grows), [threads])
+    if name in ("scaling", "all"):
+        scaling_sizes = sizes(defaults.SCALING_SIZES, full)
+        yield _grid("scaling", scaled_levels(ladder), scaling_sizes, [threads])
+        size = min(scaling_sizes, key=lambda size: abs(size - defaults.THREADS_SIZE))
+        counts = sorted({2**power for power in range(threads.bit_length())} | {threads})
+        yield _grid("threads", ladder[-TOP_LEVELS:], [size], counts)
+    if name in ("sweep", "all"):
+        grows = full and name == "sweep"
+        yield _grid("sweep", candidates(ladder), sizes(defaults.SWEEP_SIZES, grows), [threads])
 
 
-def scaling(ladder: Sequence[Kernel], sizes: Sequence[int], threads: int) -> Study:
-    """O1 and the top levels, by size."""
-    top = ladder[-TOP_LEVELS:]
-    kernels = [kernel for kernel in ladder if kernel.info.level == 1 or kernel in top]
-    return _grid("scaling", kernels, sizes, [threads])
+def scaled_levels(ladder: Sequence[Kernel]) -> list[Kernel]:
+    """O1 and the top levels."""
+    return [kernel for kernel in ladder if kernel.info.level == 1 or kernel in ladder[-TOP_LEVELS:]]
 
 
-def thread_scaling(ladder: Sequence[Kernel], sizes: Sequence[int], threads: int) -> Study:
-    """The top levels at one of the sizes, on 1, 2, 4 ... threads."""
-    size = min(sizes, key=lambda size: abs(size - defaults.THREADS_SIZE))
-    counts = sorted({2**power for power in range(threads.bit_length())} | {threads})
-    return _grid("threads", ladder[-TOP_LEVELS:], [size], counts)
-
-
-def sweep(ladder: Sequence[Kernel], sizes: Sequence[int], threads: int) -> Study:
-    candidates = [candidate for kernel in ladder for candidate in kernel.candidates()]
-    return _grid("sweep", candidates, sizes, [threads])
+def candidates(ladder: Sequence[Kernel]) -> list[Kernel]:
+    return [candidate for kernel in ladder for candidate in kernel.candidates()]
 
 
 def _grid(

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from gemmladder.errors import HarnessError
+from gemmladder.errors import TooLarge
 from gemmladder.results.records import Check, Plan, PlannedPoint, Timing, result_key
 from gemmladder.results.store import Store
 from gemmladder.runner.kernels import Kernel
-from gemmladder.runner.timing import Effort, require_memory
-from gemmladder.studies.plans import Point, Study
-from gemmladder.tracks import Track
+from gemmladder.runner.timing import Effort
+from gemmladder.studies.plans import Study
+from gemmladder.tracks import Point, Track
 
 PRECISION = 0.04
 EDITED = "The kernel was edited during the run. Run again to measure it."
@@ -51,10 +51,7 @@ class StudyRun:
         return plans
 
     def _store_plan(self, study: Study) -> Plan:
-        points = [
-            PlannedPoint(kernel=kernel.info, shape=shape._asdict(), threads=threads)
-            for kernel, shape, threads in study.points
-        ]
+        points = [PlannedPoint(kernel=point.kernel.info, **point.fields) for point in study.points]
         environment = self.track.environment
         plan = Plan(track=self.track.name, environment=environment, study=study.name, points=points)
         last = self.store.plans.get(plan.key)
@@ -64,7 +61,7 @@ class StudyRun:
 
     def _key(self, point: Point) -> str:
         track, info = self.track, point.kernel.info
-        return result_key(track.name, track.environment, info, point.shape._asdict(), point.threads)
+        return result_key(track.name, track.environment, info, *point.fields.values())
 
     def _still_stands(self, timing: Timing) -> bool:
         if timing.failure:
@@ -94,10 +91,9 @@ class StudyRun:
             timing = self._untimed(point, status="failed", failure=check.failure, seed=check.seed)
         else:
             try:
-                require_memory(point.shape)
-            except HarnessError as error:
+                timing = self.track.time(point, self.effort)
+            except TooLarge as error:
                 return self._untimed(point, notes=[f"{error}."])
-            timing = self.track.time(*point, self.effort)
         return self._untimed(point, notes=[EDITED]) if point.kernel.was_edited() else timing
 
     def _untimed(self, point: Point, **fields: Any) -> Timing:
@@ -105,8 +101,7 @@ class StudyRun:
             track=self.track.name,
             environment=self.track.environment,
             kernel=point.kernel.info,
-            shape=point.shape._asdict(),
-            threads=point.threads,
+            **point.fields,
             budget=self.effort.budget,
             **{"status": "skipped", "seed": self.track.options.seed, **fields},
         )

@@ -3,20 +3,33 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 from gemmladder.errors import HarnessError
+from gemmladder.problems.conv2d.cases import ConvShape
 from gemmladder.problems.gemm.shape import Shape
-from gemmladder.results.records import Check, Environment, Profile, Timing
+from gemmladder.results.records import Check, Environment, Failure, Timing
 from gemmladder.runner import sources
-from gemmladder.runner.kernels import Kernel
+from gemmladder.runner.kernels import Kernel, level_files, levels_in
 from gemmladder.runner.options import Options
 from gemmladder.runner.timing import Effort
 
 AVAILABLE = ("cpu", "npu")
-TIMED = ("cpu",)
 _FUNCTIONS = {"npu": ("fused_conv2d_maxpool", "conv2d")}
 _TRACK_OF_IMPORT = {"cupy": "gpu", "neuronxcc": "npu"}
+
+
+class Point(NamedTuple):
+    """One thing to time."""
+
+    kernel: Kernel
+    shape: Shape | ConvShape
+    threads: int = 1
+    dtype: str = "float32"
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return {"shape": self.shape._asdict(), "threads": self.threads, "dtype": self.dtype}
 
 
 class Track(Protocol):
@@ -31,11 +44,21 @@ class Track(Protocol):
 
     def check(self, kernel: Kernel) -> Check: ...
 
-    def time(self, kernel: Kernel, shape: Shape, threads: int, effort: Effort) -> Timing: ...
-
-    def profile(self, kernel: Kernel, shape: Shape, threads: int, effort: Effort) -> Profile: ...
+    def time(self, point: Point, effort: Effort) -> Timing: ...
 
     def close(self) -> None: ...
+
+
+def about(track: Track, kernel: Kernel, failure: Failure | None = None) -> dict[str, Any]:
+    """The fields that every record about a kernel has."""
+    return {
+        "track": track.name,
+        "environment": track.environment,
+        "kernel": kernel.info,
+        "seed": track.options.seed,
+        "status": "failed" if failure else "passed",
+        "failure": failure,
+    }
 
 
 @contextmanager
@@ -73,6 +96,17 @@ def track_of(path: Path) -> str:
 def kernel_for(track: str, path: Path, function: str | None = None) -> Kernel:
     default = _FUNCTIONS.get(track, ("gemm",))[-1]
     return Kernel.at(path, function or _defined(Kernel.at(path).path, track) or default)
+
+
+def ladder_for(track: str, folder: Path | None = None) -> list[Kernel]:
+    return [kernel_for(track, path) for path in level_files(track, folder)]
+
+
+def tracks_in(folder: Path) -> list[str]:
+    """That of the folder's own levels, or else those that have a subfolder of levels."""
+    if own := levels_in(folder):
+        return [track_of(own[-1])]
+    return [name for name in AVAILABLE if levels_in(folder / name)] or ["cpu"]
 
 
 def _defined(path: Path, track: str) -> str | None:

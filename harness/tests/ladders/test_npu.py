@@ -1,3 +1,4 @@
+import itertools
 import runpy
 import subprocess
 import sys
@@ -7,7 +8,8 @@ import pytest
 
 from gemmladder.emulators.nki import stand_in
 from gemmladder.emulators.nki.session import session
-from gemmladder.problems.conv2d.cases import ODD, SMALL, Case, dtype_named
+from gemmladder.errors import KernelFailed
+from gemmladder.problems.conv2d.cases import ODD, RAGGED, SMALL, Case, dtype_named
 from gemmladder.tracks.npu.judging import judge
 from support import ROOT, run_json
 
@@ -55,6 +57,26 @@ def test_o5_is_the_default_and_takes_any_shape():
     ]
     assert "o5_fused.py" in done.stdout
     assert ", line " not in done.stdout  # no warnings
+    assert done.stdout.count("Performance test passed") == 4
+
+
+def test_winograd_is_right_only_by_the_bound_that_it_declares(monkeypatch):
+    stand_in.install()
+    monkeypatch.syspath_prepend(NPU)
+    kernel = runpy.run_path(str(NPU / "o6_winograd.py"))["fused_conv2d_maxpool"]
+
+    def run(case, declared="winograd"):
+        inputs = case.inputs(np.random.default_rng(0))
+        output = kernel(*(x.astype(dtype_named(case.dtype)) for x in inputs), case.shape.pool)
+        return judge(case, inputs, output.astype(np.float32), declared)
+
+    for shape in (ODD[1], RAGGED[2], RAGGED[3], RAGGED[3]._replace(pool=2)):
+        for dtype, data in itertools.product(("float32", "bfloat16"), ("signed", "integer")):
+            assert not run(Case(shape, dtype, data)).needs_loose_bound
+    sparse = Case(SMALL[0]._replace(batch=1), "float32", "sparse", has_bias=False)
+    assert run(sparse).worst_error < 1
+    with pytest.raises(KernelFailed):
+        run(sparse, declared=None)
 
 
 @pytest.mark.parametrize("name", ["conv_npu.py", "conv2d.py"])

@@ -62,7 +62,8 @@ def test_partial_sums_in_the_input_dtype_pass_with_a_warning():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
-def test_a_dropped_bias_is_outside_even_the_loose_bound(dtype):
+@pytest.mark.parametrize("declared", [None, "winograd"])
+def test_a_dropped_bias_is_outside_even_the_loose_bound(dtype, declared):
     case = Case(SMALL[-1]._replace(batch=1), dtype)
     x, w, bias = inputs = case.inputs(np.random.default_rng(0))
     right = reference(case, x[0], w, bias).expected[None]
@@ -71,7 +72,7 @@ def test_a_dropped_bias_is_outside_even_the_loose_bound(dtype):
         wrong = right.copy()
         wrong[0, channel] -= bias[channel]
         with pytest.raises(KernelFailed):
-            judge(case, inputs, wrong)
+            judge(case, inputs, wrong, declared)
 
 
 def test_numpy_in_place_of_a_kernel_fails():

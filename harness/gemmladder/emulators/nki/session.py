@@ -23,6 +23,7 @@ class Session:
     compile_only: bool = False  # launches return zeros
     on_warning: Callable[[Diagnostic], None] = _print_warning
     instructions: int = 0  # in every launch so far, unrolled
+    on_compile: Callable[[Program], None] = lambda program: None
 
     def __post_init__(self) -> None:
         self._warned: set[Diagnostic] = set()
@@ -32,17 +33,21 @@ class Session:
             self.instructions += check(program)
         finally:
             self._report(program)
+        self.on_compile(program)
 
     def run(self, program: Program) -> dict[Buffer, np.ndarray]:
         self.compile(program)
         if self.compile_only:
-            return {output: np.zeros(output.shape, output.dtype) for output in program.outputs}
+            return self.blank_outputs(program)
         try:
             return execute(program)
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             raise NotEmulated(f"something in this kernel ({error!r})", program.site) from error
         finally:
             self._report(program)
+
+    def blank_outputs(self, program: Program) -> dict[Buffer, np.ndarray]:
+        return {output: np.zeros(output.shape, output.dtype) for output in program.outputs}
 
     def _report(self, program: Program) -> None:
         for warning in program.warnings:

@@ -176,8 +176,11 @@ class Program:
     body: list[Node] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
     contents: dict[Buffer, np.ndarray] = field(default_factory=dict)  # inputs and constants
+    parameters: list[Buffer] = field(default_factory=list)
     outputs: list[Buffer] = field(default_factory=list)
     warnings: list[Diagnostic] = field(default_factory=list)
+    optimised: bool = True  # False where the kernel tells the compiler to leave it as written
+    prebuilt_descriptors: bool = False  # the compiler's --disable-dge
 
     def warn(self, message: str, fix: str, site: Site) -> None:
         if (warning := Diagnostic(message, fix, site)) not in self.warnings:

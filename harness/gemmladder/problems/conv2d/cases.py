@@ -9,10 +9,10 @@ SIGNIFICANT_BITS = {"float32": 24, "float16": 11, "bfloat16": 8}
 
 
 def dtype_named(name: str) -> np.dtype:
-    if name == "bfloat16":
+    if name.startswith(("bfloat", "float8")):
         import ml_dtypes  # takes over half a second, which a compile error should not wait for
 
-        return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(getattr(ml_dtypes, name))
     return np.dtype(name)
 
 
@@ -46,6 +46,11 @@ class ConvShape(NamedTuple):
     @property
     def terms(self) -> int:
         return self.in_channels * self.filter**2
+
+    @property
+    def flops(self) -> int:
+        """Of the direct method, before pooling."""
+        return 2 * self.terms * math.prod(self._replace(pool=1).output)
 
 
 class Case(NamedTuple):
@@ -130,3 +135,11 @@ def stages(dtypes: list[str], large_batch: int, maxpool: bool, ragged: bool) -> 
         pooled = [shape._replace(pool=2) for shape in RAGGED[1:]] * maxpool
         chosen.append(Stage("ragged shapes", cases(RAGGED + pooled, "signed", "integer")))
     return chosen
+
+
+def small_stages(dtypes: list[str], maxpool: bool) -> list[Stage]:
+    """Enough for a study, which models the large images from their shapes."""
+    small = SMALL[-1]._replace(batch=2)
+    shapes = [small, SMALL[1]._replace(batch=1), *ODD, *[small._replace(pool=2)] * maxpool]
+    cases = [Case(shape, dtype) for shape in shapes for dtype in dtypes]
+    return [Stage("small images", cases + [Case(small, dtype, "integer") for dtype in dtypes])]

@@ -20,7 +20,9 @@ class Reference(NamedTuple):
     loose_bound: np.ndarray  # for sums kept in the inputs' dtype
 
 
-def reference(case: Case, image: np.ndarray, w: np.ndarray, bias: np.ndarray) -> Reference:
+def reference(
+    case: Case, image: np.ndarray, w: np.ndarray, bias: np.ndarray, winograd: bool = False
+) -> Reference:
     pool, bias = case.shape.pool, bias[:, None, None]
     products = _correlate(image.astype(np.float64), w.astype(np.float64))
     expected = _max_pool(products + bias, pool)
@@ -30,6 +32,8 @@ def reference(case: Case, image: np.ndarray, w: np.ndarray, bias: np.ndarray) ->
 
     terms = np.count_nonzero(w, axis=(1, 2, 3))[:, None, None].astype(np.float32)
     magnitude = _correlate(abs(image), abs(w))
+    if winograd:
+        terms, magnitude = 3 * terms + 4, _winograd_magnitude(image, w)
     bound = loose = sum_bound(terms + 1, magnitude + abs(bias))
     if case.dtype != "float32":
         roundoff, size = (
@@ -37,10 +41,18 @@ def reference(case: Case, image: np.ndarray, w: np.ndarray, bias: np.ndarray) ->
             abs(products).astype(np.float32) + abs(bias),
         )
         bound = bound + 2 * roundoff * size + 2 * SMALLEST_FLOAT16
+        if winograd:  # both factors of each product have been rounded
+            bound += 2 * roundoff * magnitude * np.minimum(1, 4 / np.sqrt(terms))
         steps = case.shape.filter**2 * math.ceil(case.shape.in_channels / CHANNEL_TILE)
         wander = 3 * magnitude / np.sqrt(terms)
         loose = bound + 3 * math.sqrt(2 * steps) * roundoff * (size + wander)
     return Reference(expected, _max_pool(bound, pool), _max_pool(loose, pool))
+
+
+def _winograd_magnitude(image: np.ndarray, w: np.ndarray) -> np.ndarray:
+    """F(2, 3) multiplies each value by every weight along one axis, at most twice."""
+    sums = [np.broadcast_to(abs(w).sum(axis, keepdims=True), w.shape) for axis in (2, 3)]
+    return 2 * _correlate(abs(image), np.maximum(*sums))
 
 
 def _correlate(image: np.ndarray, w: np.ndarray) -> np.ndarray:

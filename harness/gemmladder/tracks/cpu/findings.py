@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from gemmladder.problems.gemm.shape import Shape
-from gemmladder.results.records import HotLoop, Profile, Roofline
+from gemmladder.results.figures import HotLoop, Roofline
+from gemmladder.results.records import Profile
 from gemmladder.tracks.cpu.hot_loop import BLAS, INTERPRETER
 from gemmladder.units import plural
 

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 import capstone
 from pydantic import BaseModel, Field
 
-from gemmladder.results.records import HotLoop
+from gemmladder.results.figures import HotLoop
 
 COMPILED, BLAS, INTERPRETER = "compiled kernel", "BLAS", "Python and NumPy"
 OTHER = "other libraries"

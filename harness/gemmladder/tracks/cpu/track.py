@@ -23,6 +23,7 @@ from gemmladder.runner.loaded import LoadedKernel
 from gemmladder.runner.options import Options
 from gemmladder.runner.summary import summarise
 from gemmladder.runner.timing import Effort, Timer, require_memory
+from gemmladder.tracks import Point, about
 from gemmladder.tracks.cpu import hot_loop
 from gemmladder.tracks.cpu.ceilings import Ceilings
 from gemmladder.tracks.cpu.environment import describe_environment, worker_variables
@@ -68,26 +69,30 @@ class CpuTrack:
             checker = Checker(loaded, thread_counts=(most, 3, 2, 1, most))
             failure = self._verdict(checker, thorough=True)
         return Check(
-            **self._about(kernel, failure),
+            **about(self, kernel, failure),
             calls=loaded.calls,
             shapes=len(checker.shapes),
             worst_error=checker.worst_error,
             notes=checker.notes,
         )
 
-    def time(self, kernel: Kernel, shape: Shape, threads: int, effort: Effort) -> Timing:
+    def time(self, point: Point, effort: Effort) -> Timing:
+        kernel, shape, threads, _ = point
+        assert isinstance(shape, Shape)
         require_memory(shape)
-        point: dict[str, Any] = {"shape": shape._asdict(), "threads": threads}
+        fields = {**point.fields, "budget": effort.budget}
         try:
             figures = self._measure(self._checked(kernel, threads), shape, threads, effort)
         except KernelFailed as failed:
-            return Timing(**self._failed(kernel, failed), **point, budget=effort.budget)
-        return Timing(**self._about(kernel), **point, budget=effort.budget, **figures)
+            return Timing(**self._failed(kernel, failed), **fields)
+        return Timing(**about(self, kernel), **fields, **figures)
 
-    def profile(self, kernel: Kernel, shape: Shape, threads: int, effort: Effort) -> Profile:
-        timing = self.time(kernel, shape, threads, effort._replace(budget=effort.budget / 2))
+    def profile(self, point: Point, effort: Effort) -> Profile:
+        kernel, shape, threads, _ = point
+        assert isinstance(shape, Shape)
+        timing = self.time(point, effort._replace(budget=effort.budget / 2))
         if timing.failure:
-            return Profile(**self._about(kernel, timing.failure), shape=shape._asdict())
+            return Profile(**about(self, kernel, timing.failure), shape=shape._asdict())
         assert timing.seconds and timing.gflops and timing.peak_gflops
         measured, speedup = Shape(**timing.extrapolated_from or timing.shape), None
         try:
@@ -101,7 +106,7 @@ class CpuTrack:
             return Profile(**self._failed(kernel, failed), shape=shape._asdict())
         bandwidth = self._ceilings.bandwidth_gb_s(threads)
         profile = Profile(
-            **self._about(kernel),
+            **about(self, kernel),
             shape=shape._asdict(),
             host_vector_bits=self._ceilings.vector_bits(),
             hot_loop=hot_loop.find_hot_loop(samples),
@@ -185,14 +190,4 @@ class CpuTrack:
     def _failed(self, kernel: Kernel, failed: KernelFailed) -> dict[str, Any]:
         failure = self._timed.with_output(failed.failure) if self._timed else failed.failure
         self._unload()
-        return self._about(kernel, failure)
-
-    def _about(self, kernel: Kernel, failure: Failure | None = None) -> dict[str, Any]:
-        return {
-            "track": self.name,
-            "environment": self.environment,
-            "kernel": kernel.info,
-            "seed": self.options.seed,
-            "status": "failed" if failure else "passed",
-            "failure": failure,
-        }
+        return about(self, kernel, failure)

@@ -16,11 +16,13 @@ class Accuracy(NamedTuple):
     needs_loose_bound: bool
 
 
-def judge(case: Case, inputs: list[np.ndarray], output: np.ndarray) -> Accuracy:
+def judge(
+    case: Case, inputs: list[np.ndarray], output: np.ndarray, declared: str | None = None
+) -> Accuracy:
     x, w, bias = inputs
     worst = loose_worst = 0.0
     for number, (image, got) in enumerate(zip(x, output, strict=True)):
-        wanted = reference(case, image, w, bias)
+        wanted = reference(case, image, w, bias, winograd=declared == "winograd")
         with np.errstate(invalid="ignore"):
             error = abs(got - wanted.expected)
         wrong = ~(error <= wanted.loose_bound)  # written so that NaN is wrong

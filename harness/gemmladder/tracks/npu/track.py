@@ -1,34 +1,31 @@
-"""Checks NKI convolutions."""
+"""Checks, times and profiles NKI kernels."""
 
-import math
-from collections.abc import Callable
+import hashlib
+import tempfile
 from contextlib import closing
 from functools import partial
-from typing import Any, NoReturn, Protocol
+from importlib import import_module
+from pathlib import Path
+from typing import Any, Protocol
 
-import numpy as np
-from pydantic import BaseModel, TypeAdapter
-
-from gemmladder.errors import HarnessError, KernelFailed
+from gemmladder.emulators.nki.timing.constants import CONSTANTS
+from gemmladder.errors import KernelFailed
+from gemmladder.files import make_folder, write_atomically
 from gemmladder.problems.conv2d import cases
 from gemmladder.problems.conv2d.cases import Case, ConvShape, Stage
-from gemmladder.results.records import Check, Failure
-from gemmladder.runner import host, sources
+from gemmladder.results.figures import Layer
+from gemmladder.results.records import Check, Failure, LayerProfile, Profile, Timing
+from gemmladder.runner import host
 from gemmladder.runner.kernels import Kernel
 from gemmladder.runner.options import Options
-from gemmladder.runner.worker import Worker
-from gemmladder.tracks.npu import sdk
-from gemmladder.tracks.npu.judging import judge
+from gemmladder.runner.timing import Effort
+from gemmladder.tracks import Point, about
+from gemmladder.tracks.npu import device, sdk
+from gemmladder.tracks.npu.inputs import Argument, conv_arguments
+from gemmladder.tracks.npu.loaded import LoadedNki
 
-SERVICE = "gemmladder.tracks.npu.service"
 COURSE_BATCH = 4
-# The emulator's own slowness is no fault of the kernel's, and nor is the real compiler's.
-SECONDS_PER_INSTRUCTION = 0.01
-SDK_SECONDS, SDK_MEMORY = 3600, 2**40
-LOOSE = (
-    "In {} it needs the looser bound, so it keeps partial sums in that dtype. Accumulating in "
-    "float32, in PSUM, is more accurate."
-)
+UNCHECKED = "Its values were not checked, since there is no reference for this kernel."
 
 
 class Progress(Protocol):
@@ -37,178 +34,170 @@ class Progress(Protocol):
     def end(self, stage: str, failure: Failure | None) -> None: ...
 
 
-class _Launch(BaseModel):
-    type: str
-    shape: tuple[int, ...] | None
-    instructions: int
-    warnings: list[str]
-
-
-_LAUNCH, _FLAG = TypeAdapter(_Launch), TypeAdapter(bool)
-
-
 class NpuTrack:
     name = "npu"
 
     def __init__(self, options: Options) -> None:
         self.options = options
         self.backend = sdk.choose_backend(options.npu)
+        self.on_device = self.backend in ("device", "torch")
         version = {} if self.backend == "emulator" else {"neuronx-cc": str(sdk.sdk_version())}
+        if not self.on_device:  # so that a stored time does not outlive the model that gave it
+            version["timing model"] = hashlib.sha256(repr(CONSTANTS).encode()).hexdigest()[:8]
         self.environment = host.environment("numpy", "ml_dtypes", **version)
+        chip = options.npu.chip
+        self.environment.device = "a Neuron device" if self.on_device else f"{chip}, modelled"
         self.runs_on = {
-            "emulator": f"the emulator, with the limits of {options.npu.chip}",
+            "emulator": f"the emulator, with the limits of {chip}",
             "simulator": "the Neuron SDK's simulator",
             "device": "a Neuron device",
             "torch": "a Neuron device, through torch-neuronx",
         }[self.backend]
+        self._timed: LoadedNki | None = None
 
     def describe(self) -> dict[str, str]:
         hardware = f"a Trn1 or Trn2 instance with {sdk.RECOMMENDED}"
-        return {"runs on": self.runs_on} | (
+        times = "measured" if self.on_device else "modelled"
+        return {"runs on": self.runs_on, "times": times} | (
             {"for hardware": hardware} if self.backend == "emulator" else {}
         )
 
     def close(self) -> None:
-        """Each check closes its own worker."""
-
-    def time(self, *_: object) -> NoReturn:
-        raise HarnessError("this version can check an NPU kernel, but cannot time or profile one")
-
-    profile = time
+        if self._timed:
+            self._timed.close()
+        self._timed = None
 
     def check(self, kernel: Kernel, progress: Progress | None = None) -> Check:
         """With `progress` every stage runs, as in the courses. Without, a fault ends it."""
-        with closing(_Run(kernel, self.backend, self.options)) as run:
-            failure, outcomes = run.attempt(run.load), {}
+        with closing(LoadedNki(kernel, self.backend, self.options)) as loaded:
+            failure, outcomes = loaded.attempt(loaded.load), {}
+            stages = self._stages(loaded.pools)
             if failure is None and progress is None:  # so that no compile error has to wait
-                failure = run.attempt(partial(run.compile, *run.stages))
-            for stage in run.stages if failure is None else ():
+                failure = loaded.attempt(partial(loaded.compile, *stages))
+            for stage in stages if failure is None else ():
                 if progress:
                     progress.begin(stage.name)
-                fault = run.attempt(partial(run.check, stage))
+                fault = loaded.attempt(partial(loaded.check, stage))
                 outcomes[stage.name], failure = not fault, failure or fault
                 if progress:
                     progress.end(stage.name, fault)
-                if fault and (progress is None or run.worker.closed):
+                if fault and (progress is None or loaded.worker.closed):
                     break
         return Check(
-            track=self.name,
-            environment=self.environment,
-            kernel=kernel.info,
-            dtype=",".join(run.dtypes),
-            seed=self.options.seed,
-            status="failed" if failure else "passed",
-            failure=failure,
-            notes=list(run.notes),
-            calls=len(run.checked),
-            shapes=len({case.shape for case in run.checked}),
-            worst_error=run.worst_error,
+            **about(self, kernel, failure),
+            dtype=",".join(self._dtypes),
+            notes=list(loaded.notes),
+            calls=len(loaded.checked),
+            shapes=len({case.shape for case in loaded.checked}),
+            worst_error=loaded.worst_error,
             runs_on=self.runs_on,
             stages=outcomes,
         )
 
-
-class _Run:
-    """One kernel, loaded in a worker for the length of a check."""
-
-    def __init__(self, kernel: Kernel, backend: sdk.Backend, options: Options) -> None:
-        self.kernel, self.backend, self.options = kernel, backend, options
-        self.worker = Worker(SERVICE, kernel.path.parent, {})
-        self.dtypes = ["float32", "float16", *["bfloat16"] * options.npu.bfloat16]
-        self.rng = np.random.default_rng(options.seed)
-        self.uses_nki = "neuronxcc" in sources.all_imports(kernel.path)
-        self.stages: list[Stage] = []
-        self.checked: list[Case] = []
-        self.notes: dict[str, None] = {}
-        self.worst_error = 0.0
-        self._case: Case | None = None
-        self._instructions: dict[tuple[ConvShape, str], int] = {}
-
-    def close(self) -> None:
-        self.worker.close()
-
-    def attempt(self, action: Callable[[], object]) -> Failure | None:
+    def time(self, point: Point, effort: Effort | None = None) -> Timing:
+        assert isinstance(point.shape, ConvShape)
+        fields: dict[str, Any] = {**point.fields, "budget": 0}
         try:
-            action()
+            layer = self._layer(self._checked(point), self._arguments(point), None)
         except KernelFailed as failed:
-            failure = failed.failure
-            failure.output = self.worker.printed
-            if self._case:
-                failure.shape = self._case.shape._asdict()
-                failure.details.insert(0, f"At {self._case}.")
-            return failure
-        return None
-
-    def load(self) -> None:
-        npu, kernel = self.options.npu, self.kernel
-        source: dict[str, Any] = {"path": str(kernel.path), "function": kernel.function}
-        pools = self.worker.request(
-            "load", _FLAG, *self._limits(), **source, backend=self.backend, chip=npu.chip
+            return Timing(**self._failed(point.kernel, failed), **fields)
+        gflops = point.shape.flops / layer.latency_us / 1e3
+        return Timing(
+            **about(self, point.kernel),
+            **fields,
+            source=layer.source,
+            seconds=layer.latency_us / 1e6,
+            gflops=gflops,
+            peak_gflops=layer.roofline.peak_gflops,
+            peak_share=gflops / layer.roofline.peak_gflops,
+            layer=layer,
         )
-        if npu.maxpool and not pools:
-            raise HarnessError(
-                f"{kernel.function} takes no pool_size, so it has no max-pool to test"
-            )
-        if not self.uses_nki:
-            self.notes["This file does not use NKI, so only its arithmetic was checked."] = None
-        batch = COURSE_BATCH if npu.full or self.backend != "emulator" else 1
+
+    def profile(
+        self, point: Point, stem: Path, arguments: list[Argument] | None = None
+    ) -> LayerProfile | Profile:
+        """With `arguments` it is any kernel, not a convolution. Files are named after `stem`."""
+        kernel = point.kernel
+        try:
+            loaded = self._loaded(kernel) if arguments else self._checked(point)
+            notes = [*loaded.notes, *[UNCHECKED] * bool(arguments)]
+            arguments = arguments or self._arguments(point)
+            layer = self._layer(loaded, arguments, stem)
+        except KernelFailed as failed:
+            return Profile(**self._failed(kernel, failed), dtype=point.dtype, shape={})
+        return LayerProfile(
+            **about(self, kernel),
+            **dict(layer),
+            dtype=_dtype(arguments),
+            notes=notes,
+            inputs=list(map(str, arguments)),
+            files=[
+                f"{stem}{end}" for end in ((".neff", ".ntff") if self.on_device else (".json",))
+            ],
+        )
+
+    @property
+    def _dtypes(self) -> list[str]:
+        return ["float32", "float16", *["bfloat16"] * self.options.npu.bfloat16]
+
+    def _stages(self, pools: bool) -> list[Stage]:
+        npu = self.options.npu
         maxpool = pools and npu.maxpool is not False
-        self.stages = cases.stages(self.dtypes, batch, maxpool, npu.ragged)
+        if npu.small_only:
+            return cases.small_stages(self._dtypes, maxpool)
+        batch = COURSE_BATCH if npu.full or self.backend != "emulator" else 1
+        return cases.stages(self._dtypes, batch, maxpool, npu.ragged)
 
-    def compile(self, *stages: Stage) -> None:
-        for stage in stages:
-            for case in stage.cases:
-                self._compile(case)
+    def _loaded(self, kernel: Kernel) -> LoadedNki:
+        """It stays loaded for its next timing."""
+        if self._timed is None or self._timed.kernel != kernel:
+            self.close()
+            backend = self.backend if self.on_device else "emulator"
+            self._timed = LoadedNki(kernel, backend, self.options)
+            import_module(
+                "gemmladder.tracks.npu.layer"
+            )  # takes a second, as the worker's start does
+            self._timed.load()
+        return self._timed
 
-    def check(self, stage: Stage) -> None:
-        self.compile(stage)
-        for case in stage.cases:
-            self._check(case)
+    def _checked(self, point: Point) -> LoadedNki:
+        """Right on a small image, and with the right shape of result on this one."""
+        assert isinstance(point.shape, ConvShape)
+        loaded = self._loaded(point.kernel)
+        small = Case(cases.SMALL[-1]._replace(batch=1, pool=point.shape.pool), point.dtype)
+        if small not in loaded.checked:
+            loaded.check_case(small)
+        loaded.compile_case(Case(point.shape, point.dtype))
+        return loaded
 
-    def _compile(self, case: Case) -> int:
-        """Trace it without running it, where that can be done. How many instructions has it?"""
-        self._case = case
-        if self.backend != "emulator" or not self.uses_nki:
-            return 0
-        key = case.shape, case.dtype
-        if key not in self._instructions:
-            self._instructions[key] = self._launch(case, compile_only=True).instructions
-        if not self._instructions[key]:
-            message = "it launched no NKI kernel"
-            raise KernelFailed(Failure(kind="error", message=message, hint="Put @nki.jit on it."))
-        return self._instructions[key]
+    def _arguments(self, point: Point) -> list[Argument]:
+        assert isinstance(point.shape, ConvShape)
+        return conv_arguments(point.shape, point.dtype, self._loaded(point.kernel).pools)
 
-    def _check(self, case: Case) -> None:
-        instructions, inputs = self._compile(case), case.inputs(self.rng)
-        self.worker.mailbox.write(0, *inputs)
-        self.checked.append(case)
-        self._launch(case, compile_only=False, patience=SECONDS_PER_INSTRUCTION * instructions)
-        output = np.empty(case.shape.output, np.float32)
-        self.worker.read(0, output)
-        accuracy = judge(case, inputs, output)
-        self.worst_error = max(self.worst_error, accuracy.worst_error)
-        if accuracy.needs_loose_bound:
-            self.notes[LOOSE.format(case.dtype)] = None
+    def _layer(self, loaded: LoadedNki, arguments: list[Argument], stem: Path | None) -> Layer:
+        from gemmladder.emulators.nki.timing.estimate import Workload, estimate
+        from gemmladder.emulators.nki.timing.perfetto import trace_events
+        from gemmladder.tracks.npu.layer import measured_layer, modelled_layer
 
-    def _limits(self, patience: float = 0, operand_bytes: int = 0) -> tuple[float, float]:
-        if self.backend != "emulator":
-            return max(SDK_SECONDS, self.options.timeout), SDK_MEMORY
-        return self.options.timeout + patience, self.options.memory_gib * 2**30 + operand_bytes
+        if self.on_device:
+            with tempfile.TemporaryDirectory() as scratch:
+                neff = Path(f"{stem or Path(scratch, 'kernel')}.neff")
+                make_folder(neff.parent)
+                percentiles = loaded.benchmark(arguments, neff)
+                return measured_layer(device.profile_summary(neff), percentiles, _dtype(arguments))
+        programs = loaded.trace(arguments)
+        for program in programs:
+            program.prebuilt_descriptors |= self.options.npu.disable_dge
+        schedule = estimate(Workload(programs))
+        if stem:
+            write_atomically(Path(f"{stem}.json"), trace_events(schedule, stem.name))
+        return modelled_layer(schedule)
 
-    def _launch(self, case: Case, compile_only: bool, patience: float = 0) -> _Launch:
-        shape = case.shape
-        limits = self._limits(patience, 16 * sum(map(math.prod, (*shape.operands, shape.output))))
-        launch = self.worker.request(
-            "launch", _LAUNCH, *limits, shape=shape, dtype=case.dtype, compile_only=compile_only
-        )
-        self.notes |= dict.fromkeys(launch.warnings)
-        # The SDK's simulator computes bfloat16 as float32.
-        types = [
-            case.dtype,
-            *["float32"] * (self.backend == "simulator" and case.dtype == "bfloat16"),
-        ]
-        if launch.shape != shape.output or launch.type not in types:
-            returned = f"{launch.type} of shape {launch.shape}" if launch.shape else launch.type
-            message = f"it returned {returned}, not {case.dtype} of shape {shape.output}"
-            raise KernelFailed(Failure(kind="wrong", message=message))
-        return launch
+    def _failed(self, kernel: Kernel, failed: KernelFailed) -> dict[str, Any]:
+        failure = self._timed.explained(failed) if self._timed else failed.failure
+        self.close()
+        return about(self, kernel, failure)
+
+
+def _dtype(arguments: list[Argument]) -> str:
+    return next((argument.value for argument in arguments if argument.shape), "float32")

@@ -1,5 +1,6 @@
 """`neuronxcc.nki.compiler`. Only allocation changes what a kernel computes."""
 
+import inspect
 from typing import Any
 
 from .allocation import PSUM as psum
@@ -34,5 +35,12 @@ def _directive(func: Any = None, *args: Any, **options: Any) -> Any:
     return func if callable(func) else _Directive()
 
 
+def skip_middle_end_transformations(func: Any = None) -> Any:
+    if func is None:
+        return skip_middle_end_transformations
+    inspect.unwrap(func).is_left_as_written = True
+    return func
+
+
 allocation_scope = enable_stack_allocator = force_auto_alloc = _directive
-multi_buffer = no_reorder = skip_middle_end_transformations = _directive
+multi_buffer = no_reorder = _directive

@@ -18,6 +18,7 @@ from ..trace import Buffer, Loop, Program
 from .allocation import as_dtype, new_buffer
 from .annotations import is_mutable, tensor
 from .arguments import as_array, as_torch, is_torch
+from .benchmarking import benchmark_result
 from .builder import Builder, fail, here, is_tracing, not_emulated, tracing
 from .indices import integer
 from .rewriting import call_nested, traceable
@@ -78,19 +79,25 @@ class Kernel:
                 )
             return call_nested(self.func, *args, **kwargs)
         program, returned = self._trace(args, kwargs)
-        if self.mode in _TIMED:
-            session.compile(program)
-            not_emulated(f"the timing that nki.{self.mode} reports, though the kernel compiles")
-        results = session.run(program)
+        if self.mode in _TIMED:  # as on a device, the outputs of a timed launch mean nothing
+            self.benchmark_result = benchmark_result(program, self.mode, self.options)
+            results = session.blank_outputs(program)
+        else:
+            results = session.run(program)
         for buffer, array in program.contents.items():
-            if buffer in results and array.flags.writeable and not session.compile_only:
+            computed = not session.compile_only and self.mode not in _TIMED
+            if buffer in results and array.flags.writeable and computed:
                 array[...] = results[buffer]
         convert = as_torch if any(map(is_torch, (*args, *kwargs.values()))) else lambda array: array
         return _map_tensors(returned, lambda t: convert(results[t.access.buffer].reshape(t.shape)))
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, Any]:
         chip = CHIPS.get(self.options.get("platform_target", ""), session.chip)
-        program = Program(chip, here())
+        as_written = hasattr(inspect.unwrap(self.func), "is_left_as_written")
+        program = Program(chip, here(), optimised=not as_written)
+        program.prebuilt_descriptors = "--disable-dge" in str(
+            self.options.get("additional_compile_opt")
+        )
         signature = inspect.signature(self.func)
         bound = signature.bind(*args, **kwargs)
         with tracing(program) as builder, ExitStack() as loops:
@@ -150,6 +157,7 @@ def _parameter(builder: Builder, name: str, value: Any, mutable: bool) -> Any:
         return value
     buffer = new_buffer(array.shape, as_dtype(array.dtype), "hbm", name=name)
     builder.program.contents[buffer] = array
+    builder.program.parameters.append(buffer)
     if mutable:
         builder.mutable.add(buffer)
     return Tensor.of(buffer)

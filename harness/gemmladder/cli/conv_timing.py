@@ -1,0 +1,80 @@
+"""The timed half of `npu/test_harness.py`: the courses' lines, and their limits."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gemmladder import defaults
+from gemmladder.cli.display import Display
+from gemmladder.cli.npu_profile import show_profiles
+from gemmladder.problems.conv2d.cases import COURSE_SHAPE
+from gemmladder.problems.conv2d.limits import LIMITS_US, verdict
+from gemmladder.results.figures import Layer
+from gemmladder.results.records import Failure, LayerProfile, Timing
+from gemmladder.runner.kernels import Kernel
+from gemmladder.tracks import Point
+from gemmladder.tracks.npu.track import NpuTrack
+
+
+@dataclass
+class Performance:
+    """`name` is that of --profile, which may be empty, or None without that flag."""
+
+    track: NpuTrack
+    kernel: Kernel
+    display: Display
+    name: str | None
+    results: list[dict[str, object]] = field(default_factory=list)
+    failure: Failure | None = None
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.failure) or any(one["verdict"] == "failed" for one in self.results)
+
+    def run(self, maxpool: bool) -> None:
+        profiles = {}
+        for pool in (1, 2) if maxpool else (1,):
+            for dtype in ("float32", "float16", *["bfloat16"] * (self.name is not None)):
+                what = f"{'with' if pool > 1 else 'no'} maxpool, {dtype}" if maxpool else dtype
+                self.display.say(f"\nComparing performance with reference kernel ({what})...")
+                point = Point(self.kernel, COURSE_SHAPE._replace(pool=pool), dtype=dtype)
+                record = (
+                    self.track.time(point)
+                    if self.name is None
+                    else self.track.profile(point, self._stem(point, pool))
+                )
+                if isinstance(record, LayerProfile):
+                    profiles[dtype + " pooled" * (pool > 1)] = record
+                layer = record.layer if isinstance(record, Timing) else record
+                if not isinstance(layer, Layer):
+                    self.failure = record.failure
+                    self.display.record(record)
+                    return
+                self._judge(layer, dtype, pool)
+        if profiles:
+            show_profiles(self.display, profiles)
+
+    def _stem(self, point: Point, pool: int) -> Path:
+        name = self.name or defaults.OUT / self.kernel.info.name
+        return Path(f"{name}{'_pool' * (pool > 1)}_{point.dtype}")
+
+    def _judge(self, layer: Layer, dtype: str, pool: int) -> None:
+        say, limit = self.display.say, LIMITS_US[layer.chip].get(dtype)
+        say(f"Execution Time for student implementation: {layer.latency_us:.0f} μs", end="")
+        say(f" ({layer.source})")
+        outcome = verdict(layer.latency_us, limit, layer.model_error) if limit else None
+        if outcome == "passed":
+            say(f"Performance test passed 😍 The limit is {limit} μs.")
+        elif outcome == "failed":
+            say(f"Performance requirement not met: need to be under {limit} μs")
+            say("Performance test failed 😢")
+        elif outcome:
+            say(
+                f"Too close to call 🧐 The limit of {limit} μs is within the model's error of "
+                f"{layer.model_error:.0%}, so only a device can tell."
+            )
+        else:
+            say("The course sets no limit for this dtype.")
+        figures = layer.model_dump(mode="json", include=set(Layer.model_fields) - {"timeline"})
+        self.results.append(
+            {"dtype": dtype, "pool": pool, "limit_us": limit, "verdict": outcome, **figures}
+        )

@@ -1,0 +1,175 @@
+"""Which engine runs each operation, and for how many microseconds."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..dtypes import BFLOAT16
+from ..expressions import Axis
+from ..trace import Access
+from . import constants as fixed
+from .constants import ARRAY, MIN_CYCLES, Constants, Engine
+from .lowering import VECTOR_ENGINE, Op
+from .unrolling import Run
+
+_CHOSEN = {2: Engine.Scalar, 3: Engine.GpSimd, VECTOR_ENGINE: Engine.Vector}  # by `engine=`
+_ON_GPSIMD = ("iota", "affine_select", "tensor_partition_reduce")
+_ON_EITHER = ("tensor_copy", "tensor_scalar")
+_TWO_OPERANDS = ("tensor_tensor", "scalar_tensor_tensor", "select", "tensor_copy_predicated")
+
+
+class Cost(NamedTuple):
+    engine: Engine | None
+    microseconds: np.ndarray  # of each execution
+
+
+class Product(NamedTuple):
+    """What the Tensor engine does for one instruction."""
+
+    rows: Any  # of its array: the summed axis
+    columns: Any  # the stationary operand's free size
+    streamed: Any
+    slowdown: int  # cycles for each streamed column
+
+    @property
+    def cycles(self) -> Any:
+        loads = -(-self.rows // ARRAY) * -(-self.columns // ARRAY)
+        pace = np.maximum(np.minimum(MIN_CYCLES, self.columns), self.streamed)
+        return loads * pace * self.slowdown
+
+    @property
+    def passes(self) -> int:
+        """Float32 goes through the array twice, and neuron-profile counts both."""
+        return 2 if self.slowdown == fixed.FLOAT32_CYCLES else 1
+
+    @property
+    def flops(self) -> int:
+        return self.passes * int(np.sum(2 * self.rows * self.columns * self.streamed))
+
+
+def costs(runs: list[Run], chip: Constants, issue_us: float) -> list[Cost]:
+    """An operation that two engines can run goes to the one that has less to do."""
+    choices = [_choices(run, chip, issue_us) for run in runs]
+    load: dict[Engine | None, float] = dict.fromkeys([*Engine, None], 0.0)
+    chosen = {}
+    totals = [[float(cost.microseconds.sum()) for cost in options] for options in choices]
+    for n in sorted(range(len(runs)), key=lambda n: (len(choices[n]), -totals[n][0])):
+        options = zip(choices[n], totals[n], strict=True)
+        chosen[n], total = min(options, key=lambda option: load[option[0].engine] + option[1])
+        load[chosen[n].engine] += total
+    return [chosen[n] for n in range(len(runs))]
+
+
+def _choices(run: Run, chip: Constants, issue_us: float) -> list[Cost]:
+    op = run.op
+    if op.kind == "fused":
+        return [Cost(None, np.zeros(len(run.position)))]
+    if op.kind == "dma":
+        return [Cost(Engine.DMA, np.maximum(issue_us, _transfer_us(run, chip)))]
+    if op.kind != "compute":
+        hertz = 1e3 * chip.ghz[Engine.Tensor] * chip.tensor_sustained
+        return [Cost(Engine.Tensor, product(run, chip).cycles / hertz)]
+    return [
+        Cost(engine, _cycles(run, engine, chip) / (1e3 * chip.ghz[engine]))
+        for engine in _engines(op)
+    ]
+
+
+def product(run: Run, chip: Constants) -> Product:
+    op, (rows, free) = run.op, run.reads[0]
+    is_wide = any(read.buffer.dtype.itemsize == 4 for read in op.reads)
+    cycles = chip.float32_transpose_cycles if is_transpose(op) else fixed.FLOAT32_CYCLES
+    slowdown = cycles if is_wide else 1
+    if op.kind == "matmul":
+        return Product(np.minimum(rows, run.reads[1].partitions), *run.target, slowdown)
+    if op.kind == "broadcast":
+        return Product(1, rows, free, slowdown)
+    return Product(rows, free, rows, slowdown)  # against an identity matrix
+
+
+def is_transpose(op: Op) -> bool:
+    return op.kind == "transpose" or bool(op.instruction.options.get("is_transpose"))
+
+
+def _engines(op: Op) -> list[Engine]:
+    if (asked := op.instruction.options.get("engine")) in _CHOSEN:
+        return [_CHOSEN[asked]]
+    if op.name in _ON_EITHER:
+        return [Engine.Scalar, Engine.Vector]
+    if op.name in _ON_GPSIMD:
+        return [Engine.GpSimd]
+    return [Engine.Scalar if op.name == "activation" else Engine.Vector]
+
+
+def _cycles(run: Run, engine: Engine, chip: Constants) -> np.ndarray:
+    op = run.op
+    elements = np.maximum.reduce([run.target.free, *(read.free for read in run.reads)])
+    if engine == Engine.GpSimd:
+        return fixed.GPSIMD_START_CYCLES + elements
+    rate = _vector_cycles(op, chip) if engine == Engine.Vector else 1
+    if any(_stride_bytes(access) > fixed.FAST_STRIDE_BYTES for access in (*op.reads, op.written)):
+        rate = max(rate, 2)
+    return chip.start_cycles + np.maximum(MIN_CYCLES, rate * elements)
+
+
+def _vector_cycles(op: Op, chip: Constants) -> float:
+    """For each element of a partition."""
+    tiles = [source for source in op.sources if source.offset.axes - {0}]
+    dtypes = {access.buffer.dtype for access in (*tiles, op.written)}
+    in_psum = any(access.buffer.space == "psum" for access in (*tiles, op.written))
+    is_dense = not in_psum and all(_stride_bytes(access) <= 2 for access in (*tiles, op.written))
+    packed = chip.packs_16_bit and all(dtype.itemsize == 2 for dtype in dtypes)
+    if op.name == "reciprocal":
+        return chip.reciprocal_cycles
+    if op.name == "tensor_tensor_scan":
+        return 2
+    if op.name in _TWO_OPERANDS:
+        if len(tiles) < 2 or any(tile.buffer.space == "psum" for tile in tiles):
+            return 1
+        return 1 if is_dense and (packed or dtypes == {BFLOAT16}) else 2
+    if op.name in _ON_EITHER and packed:
+        return 0.25 if is_dense else 0.5
+    if op.name == "memset":
+        return 0.5 if op.written.buffer.dtype.itemsize == 2 else 1
+    return 0.5 if op.name == "tensor_reduce" and tiles and tiles[0].buffer.dtype == BFLOAT16 else 1
+
+
+def _stride_bytes(access: Access) -> int:
+    axes = access.offset.axes - {0}
+    return abs(access.offset.factor(Axis(max(axes)))) * access.buffer.dtype.itemsize if axes else 0
+
+
+def transfer_bytes(run: Run) -> np.ndarray:
+    """As HBM holds them, since a transfer can also cast."""
+    op = run.op
+    side = next((a for a in (*op.reads, op.target) if a.buffer.space == "hbm"), op.target)
+    return run.target.partitions * run.target.free * side.buffer.dtype.itemsize
+
+
+def descriptors(run: Run) -> np.ndarray:
+    """A transfer takes one for each contiguous run in each partition, on its worse side."""
+    sides = [*zip(run.op.reads, run.reads, strict=True), (run.op.written, run.target)]
+    return np.maximum.reduce(
+        [rows * np.ceil(free / _contiguous(access)) for access, (rows, free) in sides]
+    )
+
+
+def _contiguous(access: Access) -> int:
+    length = 1
+    strides = [(access.offset.factor(Axis(n)), access.shape[n]) for n in access.offset.axes - {0}]
+    if any(atom.left.axes for atom in access.offset.non_affine):  # a reshape, in order
+        return math.prod(access.shape[1:])
+    for stride, size in sorted(strides):
+        if stride == length:
+            length *= size
+    return length
+
+
+def _transfer_us(run: Run, chip: Constants) -> np.ndarray:
+    rows = run.target.partitions
+    engines = np.clip(rows / (ARRAY // fixed.DMA_ENGINES), 1, fixed.DMA_ENGINES)
+    moving = transfer_bytes(run) / (1e3 * chip.dma_gb_s / fixed.DMA_ENGINES)
+    count = descriptors(run)
+    each = np.where(count < rows * run.target.free, chip.descriptor_us, chip.scattered_us)
+    return np.maximum(moving, count * each) / engines

@@ -1,0 +1,96 @@
+"""The model's entry point: from the traces of some launches to a schedule."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..chips import PARTITIONS, PSUM_BANK_BYTES, PSUM_BANKS
+from ..diagnostics import Site
+from ..trace import Program
+from .constants import CONSTANTS, DMA_START_US, UNMERGED_ISSUE_US, Constants, Engine
+from .costs import Cost, costs
+from .hoisting import hoist
+from .lowering import lower
+from .ordering import JOIN, SPILL, order
+from .scheduling import NO_ENGINE, schedule
+from .unrolling import unroll
+
+
+class Workload:
+    """What the engines are given to do. None of it depends on the model's constants."""
+
+    def __init__(self, programs: Sequence[Program]) -> None:
+        self.chip, self.launches = programs[0].chip, len(programs)
+        self.optimised = all(program.optimised for program in programs)
+        self.prebuilt_descriptors = all(program.prebuilt_descriptors for program in programs)
+        ops, room = lower(programs), self.chip.usable_sbuf_bytes
+        self.as_written, self.tiles_as_written = self.runs, self.tiles = unroll(ops, {})
+        if self.optimised and (hoisted := hoist(ops, room - self.tiles.peak_bytes("sbuf"))):
+            self.runs, self.tiles = unroll(ops, hoisted)
+        graph = order(self.runs, self.tiles, {"sbuf": room, "psum": PSUM_BANKS * PSUM_BANK_BYTES})
+        self.needs, self.run, self.item = graph.needs, np.array(graph.run), np.array(graph.item)
+
+    def describe(self, node: int) -> tuple[str, Site]:
+        run, item = self.run[node], self.item[node]
+        if run >= 0:
+            return self.runs[run].op.name, self.runs[run].op.instruction.site
+        buffer = self.tiles.buffers[self.tiles.owner[item]]
+        return "spill" if run == SPILL else "reload", buffer.site
+
+    @cached_property
+    def spills(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The nodes that move a tile out or back, its bytes a partition, and if it is in PSUM."""
+        nodes = np.flatnonzero(self.run < JOIN)
+        tiles = self.item[nodes]
+        in_psum = np.array([buffer.space == "psum" for buffer in self.tiles.buffers])
+        return nodes, self.tiles.size[tiles], in_psum[self.tiles.owner[tiles]]
+
+    @property
+    def spill_bytes(self) -> int:
+        _, sizes, in_psum = self.spills
+        return int(PARTITIONS * sizes[~in_psum].sum())
+
+
+@dataclass
+class Estimate:
+    """The arrays have an entry for each node of the workload. Times are in microseconds."""
+
+    work: Workload
+    constants: Constants
+    costs: list[Cost]
+    engine: np.ndarray
+    duration: np.ndarray
+    start: np.ndarray
+    cause: np.ndarray
+    latency_us: float
+
+    def busy_us(self, engine: Engine) -> float:
+        return float(self.duration[self.engine == engine].sum())
+
+
+def estimate(work: Workload, constants: Constants | None = None) -> Estimate:
+    chip = constants or CONSTANTS[work.chip.name]
+    issue_us = chip.dma_issue_us if work.optimised else UNMERGED_ISSUE_US
+    issue_us = chip.prebuilt_issue_us if work.prebuilt_descriptors else issue_us
+    priced = costs(work.runs, chip, issue_us)
+    engine, duration = np.full(len(work.run), NO_ENGINE), np.zeros(len(work.run))
+    real = work.run >= 0
+    firsts = np.cumsum([0, *(len(cost.microseconds) for cost in priced)])
+    engines = np.array([NO_ENGINE if cost.engine is None else cost.engine for cost in priced])
+    every = np.concatenate([cost.microseconds for cost in priced])
+    engine[real] = engines[work.run[real]]
+    duration[real] = every[firsts[work.run[real]] + work.item[real]]
+
+    # SBUF spills to HBM, and PSUM to SBUF.
+    nodes, sizes, in_psum = work.spills
+    copy_us = (chip.start_cycles + sizes / 4) / (1e3 * chip.ghz[Engine.Vector])
+    transfer_us = np.maximum(issue_us, PARTITIONS * sizes / (1e3 * chip.dma_gb_s))
+    engine[nodes] = np.where(in_psum, Engine.Vector, Engine.DMA)
+    duration[nodes] = np.where(in_psum, copy_us, transfer_us)
+
+    delays = [*[chip.semaphore_us] * Engine.DMA, DMA_START_US, 0.0]
+    start, cause = schedule(work.needs, engine, duration, delays)
+    latency = work.launches * chip.launch_us + float((start + duration).max())
+    return Estimate(work, chip, priced, engine, duration, start, cause, latency)

@@ -1,0 +1,69 @@
+"""The latency table and the layer summary, with a column for each profile."""
+
+from collections.abc import Callable, Mapping
+
+from gemmladder.report.tables import Table, Value
+from gemmladder.results.figures import Layer
+
+Reading = Callable[[Layer], Value]
+
+
+def _mebibytes(size: int | None) -> Value:
+    return None if size is None else size / 2**20
+
+
+def _utilisation(engine: str) -> Reading:
+    return lambda layer: 100 * layer.utilisation[engine]
+
+
+# Each row's name, its figure, and whether the trace gives that exactly.
+_ROWS: list[tuple[str, Reading, bool]] = [
+    ("duration (µs)", lambda layer: layer.duration_us, False),
+    ("MFU (%)", lambda layer: 100 * layer.mfu, False),
+    ("HFU (%)", lambda layer: 100 * layer.hfu, False),
+    ("Tensor engine active (µs)", lambda layer: layer.tensor_active_us, False),
+    *(
+        (f"{engine} engine active (%)", _utilisation(engine), False)
+        for engine in ("Tensor", "Vector", "Scalar", "GpSimd", "DMA")
+    ),
+    ("Tensor engine instructions", lambda layer: layer.tensor_instructions, True),
+    ("all instructions", lambda layer: layer.instructions, True),
+    ("hardware flops", lambda layer: layer.hardware_flops, True),
+    ("model flops", lambda layer: layer.model_flops, True),
+    ("HBM read (MB)", lambda layer: layer.hbm_read_bytes / 1e6, True),
+    ("HBM written (MB)", lambda layer: layer.hbm_write_bytes / 1e6, True),
+    ("reloads that the compiler drops (MB)", lambda layer: layer.kept_bytes / 1e6, False),
+    ("spills and their reloads (MB)", lambda layer: layer.spill_bytes / 1e6, False),
+    ("arithmetic intensity (flops a byte)", lambda layer: layer.roofline.intensity, False),
+    ("roofline bound", lambda layer: layer.roofline.bound, False),
+    ("roofline floor (µs)", lambda layer: layer.roofline.share * layer.duration_us, False),
+    ("peak SBUF (MiB)", lambda layer: _mebibytes(layer.peak_sbuf_bytes), True),
+    ("peak PSUM (MiB)", lambda layer: _mebibytes(layer.peak_psum_bytes), True),
+]
+
+
+def latency_table(layers: Mapping[str, Layer], first_column: str = "dtype") -> Table:
+    first = next(iter(layers.values()))
+    names = list(first.percentiles_us) or ["latency"]
+    rows: list[list[Value]] = [
+        [name, *(layer.percentiles_us.values() or [layer.latency_us]), layer.source]
+        for name, layer in layers.items()
+    ]
+    caption = (
+        f"Modelled for one core of {first.chip}, to about ±{first.model_error:.0%}. A model has no "
+        "percentiles."
+        if first.model_error
+        else f"Measured by nki.benchmark on {first.chip}."
+    )
+    return Table("Latency", caption, [first_column, *(f"{n} (µs)" for n in names), "source"], rows)
+
+
+def summary_table(layers: Mapping[str, Layer]) -> Table:
+    source = next(iter(layers.values())).source
+    rows: list[list[Value]] = [
+        [name, *values, "counted" if is_exact and source == "modelled" else source]
+        for name, read, is_exact in _ROWS
+        if None not in (values := [read(layer) for layer in layers.values()])
+    ]
+    caption = "As neuron-profile defines them: float32 flops count twice, so its MFU ends at 50%."
+    return Table("Layer summary", caption, ["figure", *layers, "source"], rows)

@@ -1,0 +1,74 @@
+"""The figures that explain a result. Records carry them, so fields may only be added."""
+
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class HotLoop(Model):
+    """The innermost loop in which a kernel spends most time, with counts for one pass."""
+
+    share: float  # of the running time, measured; all else is counted
+    vector_bits: int  # 0 for scalar arithmetic
+    lanes: int
+    precision: str
+    fmas: int
+    multiplies: int
+    adds: int
+    gathers: int
+    spills: int
+    instructions: list[str]
+
+
+class Roofline(Model):
+    intensity: float  # flops for each byte that crosses the memory bus
+    bandwidth_gb_s: float
+    peak_gflops: float
+    bound: Literal["compute", "memory"]
+    attainable_gflops: float
+    share: float
+
+
+class Span(NamedTuple):
+    engine: str
+    start_us: float
+    duration_us: float
+    label: str
+
+
+class Timeline(Model):
+    busy: dict[str, list[int]]  # each engine's percentage, in equal parts of the run
+    zoom_us: tuple[float, float]
+    spans: list[Span]  # the instructions within `zoom_us`
+
+
+class Layer(Model):
+    """One NKI kernel on one NeuronCore. Shares run from 0 to 1."""
+
+    source: Literal["modelled", "measured"]  # of its times; beside modelled times, sums are counted
+    chip: str
+    latency_us: float  # the 99th percentile, where it is measured
+    percentiles_us: dict[str, float] = {}  # only where measured
+    model_error: float | None = None
+    duration_us: float
+    mfu: float
+    hfu: float
+    model_flops: int
+    hardware_flops: int
+    instructions: int
+    tensor_instructions: int
+    tensor_active_us: float
+    utilisation: dict[str, float]
+    hbm_read_bytes: int
+    hbm_write_bytes: int
+    kept_bytes: int = 0  # of the reads, those that the compiler is modelled to leave out
+    spill_bytes: int = 0
+    peak_sbuf_bytes: int | None = None
+    peak_psum_bytes: int | None = None
+    roofline: Roofline
+    findings: list[str] = []
+    timeline: Timeline | None = None

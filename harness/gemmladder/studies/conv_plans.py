@@ -1,0 +1,43 @@
+"""The studies of a conv2d ladder."""
+
+from collections.abc import Iterator, Sequence
+
+from gemmladder import defaults
+from gemmladder.problems.conv2d.cases import COURSE_SHAPE, ConvShape
+from gemmladder.results.records import StudyName
+from gemmladder.runner.kernels import Kernel
+from gemmladder.studies.plans import Study, candidates, scaled_levels
+from gemmladder.tracks import Point
+
+DTYPES = ("float32", "float16", "bfloat16")
+SCALING_DTYPE = "float16"
+
+
+def studies(name: str, ladder: Sequence[Kernel], sizes: Sequence[int]) -> Iterator[Study]:
+    """`sizes` are the sides of square images."""
+
+    def images(*default: int) -> list[ConvShape]:
+        return [COURSE_SHAPE._replace(height=n, width=n) for n in sizes or default]
+
+    if name in ("ablation", "all"):
+        yield _grid("ablation", ladder, images(COURSE_SHAPE.height), DTYPES)
+    if name in ("scaling", "all"):
+        kernels = scaled_levels(ladder)
+        yield _grid("scaling", kernels, images(*defaults.IMAGE_SIZES), [SCALING_DTYPE])
+        wider = [COURSE_SHAPE._replace(in_channels=n, out_channels=n) for n in defaults.CHANNELS]
+        yield _grid("channels", kernels, wider, [SCALING_DTYPE])
+    if name in ("sweep", "all"):
+        shapes = images(defaults.IMAGE_SIZES[0], COURSE_SHAPE.height)
+        yield _grid("sweep", candidates(ladder), shapes, [SCALING_DTYPE])
+
+
+def _grid(
+    name: StudyName, kernels: Sequence[Kernel], shapes: Sequence[ConvShape], dtypes: Sequence[str]
+) -> Study:
+    points = [
+        Point(kernel, shape, dtype=dtype)
+        for kernel in kernels
+        for shape in shapes
+        for dtype in dtypes
+    ]
+    return Study(name, points)

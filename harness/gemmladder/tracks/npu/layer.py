@@ -1,0 +1,113 @@
+"""The layer summary that course reports quote, from the timing model or from neuron-profile."""
+
+from typing import Any
+
+import numpy as np
+
+from gemmladder.emulators.nki.chips import PARTITIONS
+from gemmladder.emulators.nki.timing.constants import CONSTANTS, MODEL_ERROR, Engine
+from gemmladder.emulators.nki.timing.counts import bytes_read, count
+from gemmladder.emulators.nki.timing.estimate import Estimate
+from gemmladder.emulators.nki.timing.findings import findings
+from gemmladder.emulators.nki.timing.scheduling import NO_ENGINE
+from gemmladder.results.figures import Layer, Roofline, Span, Timeline
+
+BINS = 160
+ZOOM_SPANS = 240
+
+
+def modelled_layer(estimate: Estimate) -> Layer:
+    work, latency, counts = estimate.work, estimate.latency_us, count(estimate.work)
+    capacity = 1e6 * estimate.constants.peak_tflops * latency
+    kept = counts.hbm_read_bytes - sum(map(bytes_read, work.runs))
+    traffic = counts.hbm_read_bytes + counts.hbm_write_bytes - kept + work.spill_bytes
+    passes = round(counts.model_flops / counts.useful_flops) if counts.useful_flops else 1
+    return Layer(
+        source="modelled",
+        chip=work.chip.name,
+        latency_us=latency,
+        duration_us=latency,
+        model_error=MODEL_ERROR,
+        mfu=counts.model_flops / capacity,
+        hfu=counts.hardware_flops / capacity,
+        **{name: value for name, value in counts._asdict().items() if name != "useful_flops"},
+        tensor_active_us=estimate.busy_us(Engine.Tensor),
+        utilisation={engine.name: estimate.busy_us(engine) / latency for engine in Engine},
+        kept_bytes=kept,
+        spill_bytes=work.spill_bytes,
+        peak_sbuf_bytes=PARTITIONS * work.tiles_as_written.peak_bytes("sbuf"),
+        peak_psum_bytes=PARTITIONS * work.tiles_as_written.peak_bytes("psum"),
+        roofline=_roofline(work.chip.name, counts.useful_flops, passes, traffic, latency),
+        findings=findings(estimate),
+        timeline=_timeline(estimate),
+    )
+
+
+def measured_layer(summary: dict[str, Any], percentiles: dict[str, float], dtype: str) -> Layer:
+    """`summary` is what `neuron-profile view --output-format summary-json` prints."""
+    chip = "trn2" if "trn2" in str(summary.get("instance_type")) else "trn1"
+    duration = 1e6 * summary["total_time"]
+    hardware = summary.get("hardware_flops", 0)
+    model = hardware - summary.get("transpose_flops", 0)
+    hfu, passes = summary.get("hfu_estimated_percent", 0), 2 if dtype == "float32" else 1
+    read, written = summary["hbm_read_bytes"], summary["hbm_write_bytes"]
+    names = {e.name: "dma" if e == Engine.DMA else f"{e.name.lower()}_engine" for e in Engine}
+    return Layer(
+        source="measured",
+        chip=chip,
+        latency_us=percentiles["p99"],
+        percentiles_us=percentiles,
+        duration_us=duration,
+        mfu=summary.get("mfu_estimated_percent") or hfu * model / max(hardware, 1),
+        hfu=hfu,
+        model_flops=model,
+        hardware_flops=hardware,
+        instructions=sum(summary.get(f"{name}_instruction_count", 0) for name in names.values()),
+        tensor_instructions=summary.get("tensor_engine_instruction_count", 0),
+        tensor_active_us=1e6 * summary.get("tensor_engine_active_time", 0),
+        utilisation={e: summary.get(f"{name}_active_time_percent", 0) for e, name in names.items()},
+        hbm_read_bytes=read,
+        hbm_write_bytes=written,
+        spill_bytes=summary.get("spill_save_bytes", 0) + summary.get("spill_reload_bytes", 0),
+        roofline=_roofline(chip, model // passes, passes, read + written, duration),
+    )
+
+
+def _roofline(chip: str, flops: int, passes: int, traffic: int, latency_us: float) -> Roofline:
+    """Each of float32's two passes runs at half speed."""
+    peak, bandwidth = 1e3 * CONSTANTS[chip].peak_tflops / passes**2, CONSTANTS[chip].dma_gb_s
+    intensity = flops / max(traffic, 1)
+    floor_us = max(flops / peak, traffic / bandwidth) / 1e3
+    return Roofline(
+        intensity=intensity,
+        bandwidth_gb_s=bandwidth,
+        peak_gflops=peak,
+        bound="compute" if intensity * bandwidth >= peak else "memory",
+        attainable_gflops=min(peak, intensity * bandwidth),
+        share=floor_us / latency_us,
+    )
+
+
+def _timeline(estimate: Estimate) -> Timeline:
+    start = estimate.start + estimate.work.launches * estimate.constants.launch_us
+    nodes = np.flatnonzero(estimate.engine != NO_ENGINE)
+    nodes = nodes[np.argsort(start[nodes], kind="stable")]
+    edges, busy = np.linspace(0, estimate.latency_us, BINS + 1), {}
+    for engine in Engine:
+        own = nodes[estimate.engine[nodes] == engine]
+        done = np.cumsum(estimate.duration[own])
+        times = np.column_stack([start[own], start[own] + estimate.duration[own]]).ravel()
+        work = np.column_stack([done - estimate.duration[own], done]).ravel()
+        so_far = np.interp(edges, [0, *times], [0, *work])
+        busy[engine.name] = np.rint(100 * np.diff(so_far) / edges[1]).astype(int).tolist()
+
+    first = max(0, (len(nodes) - ZOOM_SPANS) // 2)
+    shown = nodes[first : first + ZOOM_SPANS]
+    low, high = start[shown[0]], start[shown[-1]] + estimate.duration[shown[-1]]
+    spans = []
+    for node in nodes[(start[nodes] + estimate.duration[nodes] > low) & (start[nodes] < high)]:
+        name, site = estimate.work.describe(node)
+        begins, lasts = round(start[node], 3), round(estimate.duration[node], 3)
+        engine = Engine(estimate.engine[node])
+        spans.append(Span(engine.name, begins, lasts, f"{name}, line {site.line}"))
+    return Timeline(busy=busy, zoom_us=(low, high), spans=spans[: 2 * ZOOM_SPANS])

@@ -3,16 +3,18 @@ ARGS ?=
 SUPPORTED := import sys; sys.exit(sys.version_info < (3, 10))
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.10; do \
 	$$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && break; done)
+# CuPy comes too, where there is a driver for it.
+EXTRAS := $(shell nvidia-smi -L >/dev/null 2>&1 && echo '[gpu]')
 RUN := .venv/bin/python -m
 
-.PHONY: help setup report ablation scaling sweep charts test lint
+.PHONY: help setup report ablation scaling sweep charts gpu-validate test lint
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
 
 setup: .venv/installed ## Make .venv, with gemmladder in it
 
-report: setup ## Run every CPU study, and write report/out/
+report: setup ## Run every study, and write report/out/
 	$(RUN) gemmladder all $(ARGS)
 
 ablation: setup ## Each level's speedup over O0
@@ -27,6 +29,9 @@ sweep: setup ## Speed by tile size
 charts: setup ## Redraw report/out/ from stored results, measuring nothing
 	$(RUN) gemmladder report $(ARGS)
 
+gpu-validate: ## On a GPU: check, tune and time every level. It installs nothing
+	PYTHONPATH=harness $(firstword $(wildcard .venv/bin/python) $(PYTHON)) -m gemmladder gpu-validate $(ARGS)
+
 test: .venv/installed-dev ## Run the tests
 	$(RUN) pytest -q -n auto --maxprocesses 4 $(ARGS)
 
@@ -40,9 +45,10 @@ lint: .venv/installed-dev ## Run ruff and mypy
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml | .venv/bin/pip
-	$(RUN) pip install --quiet --editable .
+	$(RUN) pip install --quiet --editable '.$(EXTRAS)'
+	@echo "Compiling the GPU emulator, once" && $(RUN) gemmladder doctor >/dev/null
 	@touch $@
 
 .venv/installed-dev: pyproject.toml | .venv/bin/pip
 	$(RUN) pip install --quiet --editable '.[dev]'
-	@touch .venv/installed $@
+	@touch $@

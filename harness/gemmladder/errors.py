@@ -16,6 +16,10 @@ class TooLarge(HarnessError):
     """A shape does not fit in memory. A study skips it, unless it was asked for."""
 
 
+class Unavailable(HarnessError):
+    """A track cannot run on this machine. A study of all tracks goes on without it."""
+
+
 class KernelFailed(Exception):
     """A kernel is wrong, crashed, hung or did not compile. Exit status 1."""
 

@@ -35,6 +35,7 @@ def check(
     memory: flags.Memory = defaults.MEMORY_GIB,
     track: flags.Track = None,
     function: flags.Function = None,
+    arch: flags.Arch = None,
     chip: flags.Chip = "trn1",
     emulate: flags.Emulate = False,
     simulate: flags.Simulate = False,
@@ -66,6 +67,7 @@ def _measure(
     function: flags.Function = None,
     dtype: flags.Dtype = None,
     inputs: flags.Inputs = None,
+    arch: flags.Arch = None,
     chip: flags.Chip = "trn1",
     disable_dge: flags.DisableDge = False,
     emulate: flags.Emulate = False,
@@ -93,6 +95,7 @@ def _study(
     full: flags.Full = False,
     budget: flags.PointBudget = None,
     threads: flags.Threads = None,
+    arch: flags.Arch = None,
     chip: flags.Chip = "trn1",
     emulate: flags.Emulate = False,
     fresh: flags.Fresh = False,
@@ -127,12 +130,27 @@ def emulate(
     context: typer.Context,
     script: Annotated[Path, typer.Argument(metavar="SCRIPT")],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...")] = None,
+    arch: flags.Arch = None,
     chip: flags.Chip = "trn1",
 ) -> int:
-    """Run any Python script, with the NKI emulator in place of the SDK."""
+    """Run any Python script, with the emulators in place of CuPy and the Neuron SDK."""
     from gemmladder.cli.emulate import emulate
 
-    return emulate(script, arguments or [], chip, context.obj)
+    return emulate(script, arguments or [], arch, chip, context.obj)
+
+
+@app.command("gpu-validate")
+def _validate(
+    context: typer.Context,
+    kernels: flags.Kernels = None,
+    sizes: flags.Sizes = None,
+    out: flags.Out = defaults.VALIDATION,
+    json: flags.Json = False,
+) -> int:
+    """On a GPU: check, tune and time every level, and compare the emulator with it."""
+    from gemmladder.cli.gpu_validate import ValidateCommand
+
+    return ValidateCommand.of(context).run()
 
 
 @app.command()

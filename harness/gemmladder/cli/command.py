@@ -1,5 +1,6 @@
 """What the commands that run kernels have in common."""
 
+import re
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from gemmladder.runner import host
 from gemmladder.runner.options import NpuOptions, Options
 from gemmladder.units import plural
 
+MAX_SIZES = 32
 C = TypeVar("C", bound="Command")
 
 
@@ -25,6 +27,7 @@ class Command:
     seed: int | None = None
     timeout: float = defaults.TIMEOUT
     memory: float = defaults.MEMORY_GIB
+    arch: str | None = None
     json: bool = False
     debug: bool = False
     npu: NpuOptions = field(default_factory=NpuOptions)
@@ -44,7 +47,9 @@ class Command:
 
     @cached_property
     def options(self) -> Options:
-        options = Options(timeout=self.timeout, memory_gib=self.memory, npu=self.npu)
+        options = Options(
+            timeout=self.timeout, memory_gib=self.memory, arch=self.arch, npu=self.npu
+        )
         return options if self.seed is None else replace(options, seed=self.seed)
 
     @property
@@ -53,3 +58,13 @@ class Command:
         if self.threads and self.threads > cores:
             raise HarnessError(f"--threads {self.threads} is too many for {plural(cores, 'core')}")
         return self.threads or cores
+
+    def chosen_sizes(self, text: str | None) -> list[int]:
+        if text is None:
+            return []
+        words = re.findall(r"[^,\s]+", text)
+        if not words or not all(re.fullmatch("0*[1-9][0-9]{0,17}", word) for word in words):
+            raise HarnessError(f"--sizes takes whole numbers such as 100,1000, not {text!r}")
+        if len(words) > MAX_SIZES:
+            raise HarnessError(f"--sizes takes at most {MAX_SIZES} sizes")
+        return sorted(set(map(int, words)))

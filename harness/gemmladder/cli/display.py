@@ -11,7 +11,9 @@ from rich.table import Table as RichTable
 
 from gemmladder.problems.conv2d.cases import ConvShape
 from gemmladder.problems.gemm.shape import Shape
+from gemmladder.report.counter_tables import line_table
 from gemmladder.report.tables import Table, is_numeric, shown
+from gemmladder.report.view import PEERS
 from gemmladder.results.records import Check, Failure, KernelInfo, KernelRecord, Profile, Timing
 from gemmladder.runner.kernels import shown_path
 from gemmladder.units import duration, figure, plural
@@ -71,6 +73,8 @@ class Display:
             self.failure(record.kernel, record.failure, record.seed)
         elif isinstance(record, Check):
             self._check(record)
+        elif isinstance(record, Timing | Profile) and record.counters:
+            self._counters(record)
         elif isinstance(record, Timing) and record.layer:
             self._latency(record)
         elif isinstance(record, Timing):
@@ -114,8 +118,17 @@ class Display:
 
     def _timing(self, timing: Timing) -> None:
         assert timing.seconds and timing.quartiles and timing.gflops and timing.peer
-        assert timing.ratio and timing.peak_gflops
-        where = f"{Shape(**timing.shape)} on {plural(timing.threads, 'thread')}"
+        assert timing.ratio
+        where = (
+            f"{Shape(**timing.shape)} on "
+            f"{timing.environment.device or plural(timing.threads, 'thread')}"
+        )
+        speed = f"{figure(timing.gflops)} GFLOP/s"
+        if timing.peak_gflops:
+            kind = "nominal" if timing.environment.device else "measured"
+            speed += (
+                f", {timing.peak_share:.1%} of the {kind} FMA peak of {figure(timing.peak_gflops)}"
+            )
         self.say(f"{timing.kernel.path}, {where} ({timing.source})", "bold")
         spread = " to ".join(map(duration, timing.quartiles))
         rounds = plural(len(timing.samples), "round")
@@ -126,12 +139,44 @@ class Display:
         self.fields(
             {
                 "time": f"{duration(timing.seconds)}, median of {rounds}; quartiles {spread}",
-                "speed": f"{figure(timing.gflops)} GFLOP/s, {timing.peak_share:.1%} of the "
-                f"measured FMA peak of {figure(timing.peak_gflops)}",
-                "BLAS": f"{duration(peer.seconds)}, {figure(peer.gflops)} GFLOP/s, {peer.name}",
+                "speed": speed,
+                PEERS[
+                    timing.track
+                ]: f"{duration(peer.seconds)}, {figure(peer.gflops)} GFLOP/s, {peer.name}",
                 "ratio": ratio,
             }
         )
+
+    def _counters(self, record: Timing | Profile) -> None:
+        assert record.counters
+        counted, total = record.counters, record.counters.total
+        self.say(
+            f"{record.kernel.path}, {Shape(**record.shape)} as {counted.arch} (counted)", "bold"
+        )
+        fields = {
+            "instructions": f"{total.instructions:,}, or "
+            f"{figure(counted.instructions_per_fma)} for "
+            f"each FMA",
+            "global memory": f"{total.global_load_sectors:,} sectors loaded and "
+            f"{total.global_store_sectors:,} "
+            f"stored, {counted.coalescing:.0%} coalesced; {figure(counted.intensity)} flops a byte",
+            "shared memory": f"{total.wavefronts:,} wavefronts, {counted.bank_conflicts:,} of them "
+            f"from bank "
+            f"conflicts",
+        }
+        for one in counted.launches:
+            fields[one.name] = (
+                f"{one.registers} registers, {one.spill_bytes} bytes spilled, {one.shared_bytes:,} "
+                f"bytes shared; "
+                f"occupancy {one.occupancy:.0%}, limited by {one.limited_by}"
+            )
+        self.fields(fields)
+        if isinstance(record, Profile):
+            self.table(line_table(counted))
+            self.say("")
+            self.findings(record.findings)
+            if record.timing:
+                self._timing(record.timing)
 
     def _latency(self, timing: Timing) -> None:
         assert timing.layer and timing.seconds and timing.gflops and timing.peak_gflops

@@ -27,6 +27,5 @@ def examine(as_json: bool) -> int:
             tracks[name] = {"problem": str(error)}
             display.say(f"\n{name}: not ready", "bold yellow")
         display.fields(tracks[name])
-    display.say("\ngpu: not in this version")
     display.document({"version": __version__, "tracks": tracks})
     return 0

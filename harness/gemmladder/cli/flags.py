@@ -25,7 +25,9 @@ def _one_of(*choices: str) -> Callable[[str | None], str | None]:
 
 File = Annotated[Path, Argument(metavar="FILE", help="A kernel file.", show_default=False)]
 Function = Annotated[str | None, Option(metavar="NAME", help="The function to call.")]
-Track = Annotated[str | None, Option(metavar="NAME", help="cpu or npu.  [default: by its imports]")]
+Track = Annotated[
+    str | None, Option(metavar="NAME", help="cpu, gpu or npu.  [default: by its imports]")
+]
 Shape = Annotated[
     str | None,
     Option(metavar="MxNxK", help="a is MxK and b is KxN. One number is a cube.  [default: 1000]"),
@@ -43,10 +45,20 @@ Budget = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document on stdout.")]
 
+Arch = Annotated[
+    str | None,
+    Option(
+        metavar="sm_NN",
+        callback=_one_of("sm_75", "sm_80", "sm_86", "sm_89", "sm_90"),
+        help="GPU: the one to emulate.  [default: yours, or sm_80]",
+    ),
+]
 Chip = Annotated[
     str, Option(metavar="NAME", callback=_one_of("trn1", "trn2"), help="NPU: emulate trn1 or trn2.")
 ]
-Emulate = Annotated[bool, Option("--emulate", help="NPU: use the emulator, even beside the SDK.")]
+Emulate = Annotated[
+    bool, Option("--emulate", help="Use the emulator, even beside a GPU or the SDK.")
+]
 Simulate = Annotated[
     bool, Option("--simulate", help="NPU: use the SDK's simulator, if it is here.")
 ]

@@ -10,8 +10,10 @@ from gemmladder.cli import flags
 from gemmladder.cli.launch import launch
 
 SHAPE = "512"
+COUNTED_SHAPE = "128"
 BUDGET = 1.0
 PRECISION = 0.03
+LABELS = {"cpu": "CPU,", "gpu": "GPU, "}  # spaced as the course prints them
 
 
 def main(track_name: str, folder: Path) -> NoReturn:
@@ -26,6 +28,8 @@ def main(track_name: str, folder: Path) -> NoReturn:
         kernel: Annotated[Path | None, typer.Option(metavar="FILE", help="Only this file.")] = None,
         threads: flags.Threads = None,
         budget: flags.Budget = BUDGET,
+        emulate: flags.Emulate = False,
+        arch: flags.Arch = None,
         seed: flags.Seed = None,
         timeout: flags.Timeout = defaults.TIMEOUT,
         memory: flags.Memory = defaults.MEMORY_GIB,
@@ -33,6 +37,7 @@ def main(track_name: str, folder: Path) -> NoReturn:
     ) -> int:
         from gemmladder.cli.command import Command
         from gemmladder.problems.gemm.shape import Shape
+        from gemmladder.report.view import PEERS
         from gemmladder.results.records import KernelRecord
         from gemmladder.runner.kernels import Kernel
         from gemmladder.runner.timing import Effort, require_memory
@@ -46,19 +51,27 @@ def main(track_name: str, folder: Path) -> NoReturn:
         effort = Effort(budget, PRECISION, max(budget, defaults.STUDY_BUDGET))
         records: list[KernelRecord] = []
         with open_track(track_name, command.options) as track:
+            if track_name == "gpu" and "cupy" not in track.environment.libraries:
+                shape = Shape.parse("x".join(sizes or [COUNTED_SHAPE]))
             for level in [Kernel.at(kernel)] if kernel else ladder_for(track_name, folder):
                 display.say(f"checking {level.info.name}")
                 check = track.check(level)
-                point = Point(level, shape, count)
+                point = (
+                    Point(level, shape, count)
+                    if track_name == "cpu"
+                    else Point(level, shape, dtype=level.dtype)
+                )
                 timing = None if check.failure else track.time(point, effort)
                 records += [check, timing] if timing else [check]
                 if timing and timing.seconds and timing.ratio:
                     display.say(
-                        f"Time taken for GEMM ({track_name.upper()},{level.info.name}): "
+                        f"Time taken for GEMM ({LABELS[track_name]}{level.info.name}): "
                         f"{1e3 * timing.seconds:.4f}ms"
                     )
                     display.say(
-                        f"  {timing.source} at {shape}, {figure(timing.ratio)}× BLAS", "dim"
+                        f"  {timing.source} at {shape}, {figure(timing.ratio)}× "
+                        f"{PEERS[track_name]}",
+                        "dim",
                     )
                     display.notes(timing)
                 else:

@@ -58,7 +58,7 @@ def _complain(message: str, arguments: list[str], status: int) -> NoReturn:
 
 def _split_at_script(arguments: list[str]) -> tuple[list[str], list[str]]:
     """What follows `emulate SCRIPT` is the script's own business."""
-    words = [n for n, word in enumerate(arguments) if not word.startswith(("-", "trn"))]
+    words = [n for n, word in enumerate(arguments) if not word.startswith(("-", "trn", "sm_"))]
     if len(words) > 1 and arguments[words[0]] == "emulate":
         return arguments[: words[1]], arguments[words[1] :]
     return arguments, []

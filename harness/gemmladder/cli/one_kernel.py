@@ -36,10 +36,14 @@ class KernelCommand(Command):
     def bench(self) -> int:
         point = self._point()
         with self._open("Timing") as track:
+            if track.name == "gpu" and "cupy" not in track.environment.libraries:
+                point = self._point(defaults.COUNTED_SHAPE)
             return self._finish(track.time(point, self._effort))
 
     def profile(self) -> int:
-        point = self._point()
+        point = self._point(
+            defaults.COUNTED_SHAPE if self.track_name == "gpu" else defaults.BENCH_SHAPE
+        )
         if self.track_name == "npu":
             return self._profile_npu(point)
         with self._open("Profiling") as track:
@@ -58,7 +62,7 @@ class KernelCommand(Command):
     def _effort(self) -> Effort:
         return Effort(self.budget, PRECISION, longest_call=max(self.budget, self.timeout / 2))
 
-    def _point(self) -> Point:
+    def _point(self, default: str = defaults.BENCH_SHAPE) -> Point:
         if self.track_name == "npu":
             if self.shape:
                 raise HarnessError(
@@ -67,8 +71,10 @@ class KernelCommand(Command):
             return Point(self.kernel, COURSE_SHAPE, dtype=self.dtype or "float32")
         if self.dtype or self.inputs:
             raise HarnessError("--dtype and --input are for NKI kernels")
-        shape = Shape.parse(self.shape or defaults.BENCH_SHAPE)
+        shape = Shape.parse(self.shape or default)
         require_memory(shape)
+        if self.track_name == "gpu":
+            return Point(self.kernel, shape, dtype=self.kernel.dtype)
         return Point(self.kernel, shape, self.thread_count)
 
     def _profile_npu(self, point: Point) -> int:

@@ -4,7 +4,7 @@ from gemmladder.cli.display import Display
 from gemmladder.results.records import Check, Timing
 from gemmladder.runner.kernels import Kernel
 from gemmladder.tracks import Point
-from gemmladder.units import duration, plural
+from gemmladder.units import duration, figure, plural
 
 
 class StudyProgress:
@@ -25,6 +25,8 @@ class StudyProgress:
         outcome: str = record.status
         if isinstance(record, Timing) and record.seconds:
             outcome = f"{duration(record.seconds)}, {record.source}"
+        elif isinstance(record, Timing) and record.counters:
+            outcome = f"{figure(record.counters.instructions_per_fma)} instructions an FMA, counted"
         elif record.status == "skipped":
             outcome = f"skipped. {' '.join(record.notes)}"
         self.display.progress(outcome + " (stored)" * stored)

@@ -1,14 +1,14 @@
 """`ablation`, `scaling`, `sweep`, `all` and `report`."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gemmladder import defaults
 from gemmladder.cli.command import Command
 from gemmladder.cli.display import Display
 from gemmladder.cli.progress import StudyProgress
-from gemmladder.errors import HarnessError
+from gemmladder.errors import HarnessError, Unavailable
 from gemmladder.files import make_folder
 from gemmladder.problems.gemm.shape import Shape
 from gemmladder.report.tables import table_of
@@ -17,11 +17,18 @@ from gemmladder.results.records import Plan
 from gemmladder.results.store import Store
 from gemmladder.runner.kernels import Kernel, built_in_ladders
 from gemmladder.runner.timing import require_memory
-from gemmladder.studies import conv_plans, plans
+from gemmladder.studies import conv_plans, gpu_plans, plans
 from gemmladder.studies.run import StudyRun
-from gemmladder.tracks import kernel_for, ladder_for, open_track, require_track, track_of, tracks_in
+from gemmladder.tracks import (
+    Track,
+    kernel_for,
+    ladder_for,
+    open_track,
+    require_track,
+    track_of,
+    tracks_in,
+)
 
-MAX_SIZES = 32
 MAX_IMAGE = 514  # the courses promise at most 512 outputs in a row
 
 
@@ -37,23 +44,52 @@ class StudyCommand(Command):
     out: Path
 
     def run(self, name: str) -> int:
-        ladders = self._ladders()
-        studies = {track: self._studies(name, track, ladders) for track in ladders}
-        if not any(studies.values()):
+        ladders, sizes = self._ladders(), self.chosen_sizes(self.sizes)
+        if list(ladders) != ["npu"]:
+            require_memory(Shape.cube(max(sizes, default=1)))
+        elif not all(3 <= size <= MAX_IMAGE for size in sizes):
+            raise HarnessError(f"on the NPU, --sizes takes image sizes from 3 to {MAX_IMAGE}")
+        if name == "sweep" and not any(map(plans.candidates, ladders.values())):
             example = 'SWEEP = {"TILE": [32, 64, 128]}'
             raise HarnessError(f"there is nothing to sweep: add a line such as {example}")
         results, out = Path(self.results), Path(self.out)
         make_folder(results)
         make_folder(out)
-        store = _open_store(results, self.display)
+        store, done = open_store(results, self.display), []
+        for track, ladder in ladders.items():
+            # Beside other tracks, the sizes are those of matrices.
+            own_sizes = [] if track == "npu" and len(ladders) > 1 else sizes
+            try:
+                done += self._run_track(name, track, ladder, own_sizes, store)
+            except Unavailable as error:
+                if len(ladders) == 1:
+                    raise
+                self.display.warn(f"skipped: {error}")
+        return int(publish(done, store, out, self.display))
+
+    def _run_track(
+        self, name: str, track_name: str, ladder: list[Kernel], sizes: list[int], store: Store
+    ) -> list[Plan]:
         budget = self.budget or (defaults.FULL_BUDGET if self.full else defaults.STUDY_BUDGET)
-        done = []
-        for track_name, planned in studies.items():
-            with open_track(track_name, self.options) as track:
-                progress = StudyProgress(self.display, track_name)
-                done += StudyRun(track, store, budget, self.fresh, progress).run(planned)
-        views = _publish(done, store, out, self.display)
-        return int(any(cell.status == "failed" for view in views for cell in view.cells))
+        progress = StudyProgress(self.display, track_name)
+
+        def run(track: Track, studies: Iterable[plans.Study]) -> list[Plan]:
+            planned = [study for study in studies if study.points]
+            return StudyRun(track, store, budget, self.fresh, progress).run(planned)
+
+        with open_track(track_name, self.options) as track:
+            if track_name == "cpu":
+                return run(track, plans.studies(name, ladder, sizes, self.thread_count, self.full))
+            if track_name == "npu":
+                return run(track, conv_plans.studies(name, ladder, sizes))
+            is_timed = "cupy" in track.environment.libraries
+            done = run(track, gpu_plans.studies(name, ladder, sizes, is_timed))
+        if is_timed and name in ("ablation", "all"):  # the counts explain the times
+            with open_track(
+                "gpu", replace(self.options, npu=replace(self.npu, emulate=True))
+            ) as track:
+                done += run(track, gpu_plans.studies("ablation", ladder, [], timed=False))
+        return done
 
     def _ladders(self) -> dict[str, list[Kernel]]:
         if self.track:
@@ -67,48 +103,25 @@ class StudyCommand(Command):
         tracks = [self.track] if self.track else tracks_in(folder)
         return {track: ladder_for(track, folder) for track in tracks}
 
-    def _studies(
-        self, name: str, track: str, ladders: dict[str, list[Kernel]]
-    ) -> list[plans.Study]:
-        sizes, ladder = self._chosen_sizes(), ladders[track]
-        if track == "npu":
-            images = sizes if len(ladders) == 1 else []  # beside other tracks, they are matrices'
-            if not all(3 <= size <= MAX_IMAGE for size in images):
-                raise HarnessError(f"on the NPU, --sizes takes image sizes from 3 to {MAX_IMAGE}")
-            studies = conv_plans.studies(name, ladder, images)
-        else:
-            require_memory(Shape.cube(max(sizes, default=1)))
-            studies = plans.studies(name, ladder, sizes, self.thread_count, self.full)
-        return [study for study in studies if study.points]
-
-    def _chosen_sizes(self) -> list[int]:
-        if self.sizes is None:
-            return []
-        words = re.findall(r"[^,\s]+", self.sizes)
-        if not words or not all(re.fullmatch("0*[1-9][0-9]{0,17}", word) for word in words):
-            raise HarnessError(f"--sizes takes whole numbers such as 100,1000, not {self.sizes!r}")
-        if len(words) > MAX_SIZES:
-            raise HarnessError(f"--sizes takes at most {MAX_SIZES} sizes")
-        return sorted(set(map(int, words)))
-
 
 def redraw(results: Path, out: Path, json: bool) -> int:
     display = Display(json)
-    store = _open_store(results, display)
+    store = open_store(results, display)
     if not store.plans:
         raise HarnessError(f"{results} holds no studies: run `make report` or `gemmladder all`")
-    _publish(list(store.plans.values()), store, out, display)
+    publish(list(store.plans.values()), store, out, display)
     return 0
 
 
-def _open_store(folder: Path, display: Display) -> Store:
+def open_store(folder: Path, display: Display) -> Store:
     store = Store(folder)
     for warning in store.warnings:
         display.warn(warning)
     return store
 
 
-def _publish(done: list[Plan], store: Store, out: Path, display: Display) -> list[View]:
+def publish(done: list[Plan], store: Store, out: Path, display: Display) -> bool:
+    """Has any kernel failed?"""
     from gemmladder.report.write import write_report
 
     views = [View.of(plan, store) for plan in done]
@@ -129,4 +142,4 @@ def _publish(done: list[Plan], store: Store, out: Path, display: Display) -> lis
         for plan in done
     ]
     display.document({"studies": studies, "files": list(map(str, files))})
-    return views
+    return any(cell.status == "failed" for view in views for cell in view.cells)

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gemmladder.report import style
+from gemmladder.report.counter_charts import counted_bars, counted_curves
 from gemmladder.report.view import Cell, View, level_name
 from gemmladder.results.records import Speed, Timing
 from gemmladder.units import duration, figure
@@ -18,7 +19,9 @@ Reading = Callable[[Timing | Speed], float | None]
 def render(view: View) -> dict[str, bytes]:
     """The study's chart, by file extension."""
     draw = {"ablation": _ablation, "scaling": _scaling, "threads": _threads, "sweep": _sweep}
-    draw["channels"] = _scaling
+    draw |= {"channels": _scaling, "cublas": _against_peer, "tiles": _against_peer}
+    if view.is_counted:
+        draw = {"ablation": counted_bars, "scaling": counted_curves, "sweep": counted_bars}
     return style.render(lambda: draw[view.plan.study](view), ["png", "svg"])
 
 
@@ -52,7 +55,7 @@ def _ablation(view: View) -> Figure:
 def _ablation_bar(axes: Axes, row: int, view: View, cell: Cell) -> None:
     timing = cell.timing
     if not (timing and timing.seconds and timing.gflops):
-        _label(axes, 0, row, cell.status, style.ALARM)
+        style.label(axes, 0, row, cell.status, style.ALARM)
         return
     speedup = view.speedup(cell)
     value, source = speedup or (timing.gflops, cell.status)
@@ -63,11 +66,7 @@ def _ablation_bar(axes: Axes, row: int, view: View, cell: Cell) -> None:
     axes.barh(row, value, 0.66, color=style.colour(cell.kernel), hatch=hatch, edgecolor="white")
     axes.plot([low, high], [row, row], color=style.INK, linewidth=1)
     text = f"{figure(value)}{'×' if speedup else ''}  ({duration(timing.seconds)})"
-    _label(axes, high, row, text, style.INK)
-
-
-def _label(axes: Axes, x: float, y: float, text: str, colour: str) -> None:
-    axes.annotate(text, (x, y), (4, 0), textcoords="offset points", va="center", color=colour)
+    style.label(axes, high, row, text, style.INK)
 
 
 def _scaling(view: View) -> Figure:
@@ -89,7 +88,27 @@ def _scaling(view: View) -> Figure:
         axes.set_xticks(ticks, [f"{n // 1000}k" if n % 1000 == 0 else str(n) for n in ticks])
         axes.tick_params(axis="x", which="minor", length=0)
         axes.set_xlabel(view.size_label)
-    _legend(rates)
+    style.legend(rates)
+    return chart
+
+
+def _against_peer(view: View) -> Figure:
+    rows = max(map(len, view.panels.values()))
+    key = f"{_key(view, 'hatched bars')} {view.peer} has the same precision."
+    chart, panels = style.new_figure(view, len(view.panels), key, 1.1 + 0.36 * rows)
+    for axes, (conditions, cells) in zip(panels, view.panels.items(), strict=True):
+        shares = [100 * ((cell.timing and cell.timing.ratio) or 0) for cell in cells]
+        for row, (cell, share) in enumerate(zip(cells, shares, strict=True)):
+            hatch = "///" if cell.status == "extrapolated" else None
+            axes.barh(
+                row, share, 0.66, color=style.colour(cell.kernel), hatch=hatch, edgecolor="white"
+            )
+            text, colour = (f"{figure(share)}%", style.INK) if share else (cell.status, style.ALARM)
+            style.label(axes, share, row, text, colour)
+        axes.axvline(100, color=style.INK, linestyle="--", linewidth=1)
+        axes.set_yticks(range(len(cells)), [level_name(cell.kernel, True) for cell in cells])
+        axes.set(title=conditions, xlabel=f"share of {view.peer}'s speed (%)")
+        axes.set(xlim=(0, 1.25 * max(100, *shares)), ylim=(len(cells) - 0.5, -0.5))
     return chart
 
 
@@ -100,7 +119,7 @@ def _threads(view: View) -> Figure:
     axes.set_xticks(_spaced(sorted({cell.threads for cell in view.cells}), linear=True))
     axes.set(xlabel="threads", ylabel="GFLOP/s", title=f"M = N = K = {view.sizes[0]}")
     axes.set_ylim(bottom=0)
-    _legend(axes)
+    style.legend(axes)
     return chart
 
 
@@ -118,13 +137,12 @@ def _curves(axes: Axes, view: View, along: str, read: Reading) -> None:
     """A line for each kernel, and one for the peer that was timed beside them."""
     for cells in view.by_kernel.values():
         kernel = cells[0].kernel
-        gaps = dict.fromkeys(cell.status for cell in cells if not cell.timing)
-        label = level_name(kernel) + "".join(f" ({status})" for status in gaps)
         points = [(getattr(c, along), read(c.timing), c.status) for c in cells if c.timing]
-        _line(axes, points, label, style.colour(kernel), style.marker(kernel))
+        _line(axes, points, view.legend(cells), style.colour(kernel), style.marker(kernel))
 
     peer_points = []
-    for x, timings in _timings_by(view, along).items():
+    for x, every in _timings_by(view, along).items():
+        timings = [timing for timing in every if timing.dtype == every[0].dtype]
         best = [timing for timing in timings if timing.source == "measured"] or timings
         if values := [value for t in best if t.peer and (value := read(t.peer))]:
             peer_points.append((x, statistics.median(values), best[0].source))
@@ -163,10 +181,6 @@ def _timings_by(view: View, along: str) -> dict[int, list[Timing]]:
         if cell.timing:
             groups.setdefault(getattr(cell, along), []).append(cell.timing)
     return groups
-
-
-def _legend(axes: Axes) -> None:
-    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))
 
 
 def _sweep(view: View) -> Figure:

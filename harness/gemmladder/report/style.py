@@ -78,3 +78,11 @@ def render(draw: Callable[[], Figure], extensions: Sequence[str]) -> dict[str, b
 def plain_numbers(axis: Axis) -> None:
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
     axis.set_minor_formatter(NullFormatter())
+
+
+def label(axes: Axes, x: float, y: float, text: str, colour: str) -> None:
+    axes.annotate(text, (x, y), (4, 0), textcoords="offset points", va="center", color=colour)
+
+
+def legend(axes: Axes) -> None:
+    axes.legend(loc="upper left", bbox_to_anchor=(1.01, 1))

@@ -14,7 +14,9 @@ TITLES = {
     "scaling": "scaling by size",
     "threads": "scaling by threads",
     "channels": "scaling by channels",
+    "cublas": "against cuBLAS",
     "sweep": "parameter sweep",
+    "tiles": "tile sizes",
 }
 
 
@@ -39,6 +41,10 @@ def _row(view: View, cell: Cell) -> dict[str, Value]:
     timing, note = cell.timing, cell.note
     row: dict[str, Value] = {"kernel": cell.kernel.label, "size": cell.size}
     row |= {"threads": cell.threads} if view.plan.track == "cpu" else {"dtype": cell.dtype}
+    if view.is_counted:
+        from gemmladder.report.counter_tables import study_columns
+
+        return {**row, **study_columns(cell.counters), "source": cell.status, "note": note}
     row["time (ms)"] = 1e3 * timing.seconds if timing and timing.seconds else None
     row["GFLOP/s"] = timing.gflops if timing else None
     if view.plan.study in ("ablation", "threads"):

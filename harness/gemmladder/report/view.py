@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gemmladder.results.figures import Counters
 from gemmladder.results.records import KernelInfo, Plan, Timing
 from gemmladder.results.store import Store
 from gemmladder.units import plural
+
+PEERS = {"cpu": "BLAS", "gpu": "cuBLAS"}
 
 
 class Cell(NamedTuple):
@@ -16,6 +19,10 @@ class Cell(NamedTuple):
     status: str  # the source of its figures, or "failed", "skipped" or "not run"
     timing: Timing | None  # only where there are figures to show
     note: str
+
+    @property
+    def counters(self) -> Counters | None:
+        return self.timing.counters if self.timing else None
 
 
 @dataclass(frozen=True)
@@ -97,7 +104,17 @@ class View:
 
     @property
     def peer(self) -> str | None:
-        return {"cpu": "BLAS", "gpu": "cuBLAS"}.get(self.plan.track)
+        return PEERS.get(self.plan.track)
+
+    def legend(self, cells: list[Cell]) -> str:
+        """One kernel's name, with the reason for any gap in its curve."""
+        gaps = dict.fromkeys(cell.status for cell in cells if not cell.timing)
+        dtype = [cells[0].dtype] * (self.plan.track == "gpu" and cells[0].dtype != "float32")
+        return level_name(cells[0].kernel) + "".join(f" ({word})" for word in (*dtype, *gaps))
+
+    @property
+    def is_counted(self) -> bool:
+        return self.plan.track == "gpu" and "cupy" not in self.plan.environment.libraries
 
     @property
     def is_modelled(self) -> bool:
@@ -109,11 +126,20 @@ class View:
         libraries = environment.libraries
         if self.plan.track == "npu":
             return f"One NeuronCore: {environment.device}"
+        if self.plan.track == "gpu":
+            return "; ".join(
+                filter(
+                    None,
+                    [environment.device, f"NVRTC {libraries.get('nvrtc')}", libraries.get("blas")],
+                )
+            )
         return f"{environment.machine}; Numba {libraries.get('numba')}; {libraries.get('blas')}"
 
 
-def level_name(kernel: KernelInfo) -> str:
+def level_name(kernel: KernelInfo, with_parameters: bool = False) -> str:
     """`o2_tiled` as "O2 tiled"."""
+    if with_parameters and kernel.parameters:
+        return f"{level_name(kernel)} {'×'.join(map(str, kernel.parameters.values()))}"
     if kernel.level is None:
         return kernel.name
     return f"O{kernel.level} {kernel.name.partition('_')[2].replace('_', ' ')}"

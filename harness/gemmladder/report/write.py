@@ -9,8 +9,10 @@ from gemmladder.report.view import View
 
 
 def write_report(views: Iterable[View], folder: Path) -> list[Path]:
-    written = []
+    written: list[Path] = []
     for view in views:
+        stem = f"{file_stem(view.plan.track)}_{view.plan.study}"
+        stem += "_counted" * (folder / f"{stem}.csv" in written)
         table = tables.table_of(view)
         contents = {
             **charts.render(view),
@@ -18,7 +20,7 @@ def write_report(views: Iterable[View], folder: Path) -> list[Path]:
             "csv": tables.as_csv(table).encode(),
         }
         for extension, content in contents.items():
-            path = folder / f"{file_stem(view.plan.track)}_{view.plan.study}.{extension}"
+            path = folder / f"{stem}.{extension}"
             write_atomically(path, content)
             written.append(path)
     return written

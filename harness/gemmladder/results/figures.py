@@ -72,3 +72,73 @@ class Layer(Model):
     roofline: Roofline
     findings: list[str] = []
     timeline: Timeline | None = None
+
+
+class Counts(Model):
+    """What the GPU emulator counted, in PTX. "Fewest" is what the same bytes could have cost."""
+
+    instructions: int = 0  # for each thread
+    warp_instructions: int = 0
+    fmas: int = 0
+    tensor_instructions: int = 0
+    async_copies: int = 0
+    barriers: int = 0
+    global_load_requests: int = 0
+    global_load_sectors: int = 0
+    global_load_fewest: int = 0
+    global_store_requests: int = 0
+    global_store_sectors: int = 0
+    global_store_fewest: int = 0
+    shared_load_requests: int = 0
+    shared_load_wavefronts: int = 0
+    shared_load_fewest: int = 0
+    shared_store_requests: int = 0
+    shared_store_wavefronts: int = 0
+    shared_store_fewest: int = 0
+
+    @property
+    def sectors(self) -> int:
+        return self.global_load_sectors + self.global_store_sectors
+
+    @property
+    def fewest_sectors(self) -> int:
+        return self.global_load_fewest + self.global_store_fewest
+
+    @property
+    def wavefronts(self) -> int:
+        return self.shared_load_wavefronts + self.shared_store_wavefronts
+
+    @property
+    def conflicts(self) -> int:
+        return self.wavefronts - self.shared_load_fewest - self.shared_store_fewest
+
+
+class LineCounts(Counts):
+    file: str
+    line: int
+    source: str
+
+
+class Resources(Model):
+    """One launch, and what the compiler gave its kernel."""
+
+    name: str
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    registers: int
+    spill_bytes: int
+    shared_bytes: int
+    occupancy: float  # the share of a multiprocessor's warps that can be resident
+    limited_by: str
+
+
+class Counters(Model):
+    arch: str
+    shape: dict[str, int]
+    total: Counts
+    instructions_per_fma: float  # of the M x N x K that the product needs
+    coalescing: float
+    bank_conflicts: int
+    intensity: float  # flops for each byte of the sectors that it asks for
+    lines: list[LineCounts]
+    launches: list[Resources]

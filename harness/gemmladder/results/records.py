@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field, model_validator
 
-from gemmladder.results.figures import HotLoop, Layer, Model, Roofline
+from gemmladder.results.figures import Counters, HotLoop, Layer, Model, Roofline
 
 FORMAT_VERSION = 1
 
 Source = Literal["measured", "counted", "modelled", "extrapolated"]
-StudyName = Literal["ablation", "scaling", "threads", "channels", "sweep"]
+StudyName = Literal["ablation", "scaling", "threads", "channels", "cublas", "sweep", "tiles"]
 Parameters = dict[str, bool | int | float | str]
 Dimensions = dict[str, Annotated[int, Field(ge=1)]]
 Positive = Annotated[float, Field(gt=0)]
@@ -24,7 +24,10 @@ FailureKind = Literal[
     "precision",
     "changed-input",
     "out-of-bounds",
+    "misaligned",
     "race",
+    "barrier",
+    "launch",
     "stateful",
     "remembered",
     "compile",
@@ -153,11 +156,12 @@ class Timing(KernelRecord):
     peak_share: Positive | None = None
     extrapolated_from: Dimensions | None = None
     layer: Layer | None = None  # on the NPU
+    counters: Counters | None = None  # in place of a time, where there is no GPU
 
     @model_validator(mode="after")
     def _a_pass_has_its_figures(self) -> "Timing":
         figures = (self.source, self.seconds, self.gflops, self.quartiles or self.layer)
-        if (self.status == "passed") != all(figures):
+        if (self.status == "passed") != bool(all(figures) or (self.source and self.counters)):
             raise ValueError("`status` and the figures disagree")
         return self
 
@@ -185,7 +189,7 @@ class Plan(Record):
     def _points_can_be_drawn(self) -> "Plan":
         for point in self.points:
             has_size = self.size_axis in point.shape
-            if not has_size or (self.study == "sweep" and not point.kernel.parameters):
+            if not has_size or (self.study in ("sweep", "tiles") and not point.kernel.parameters):
                 raise ValueError("a point lacks its size or its parameters")
         return self
 
@@ -197,7 +201,8 @@ class Plan(Record):
 
     @property
     def key(self) -> str:
-        return f"{self.track}-{self.study}"
+        """A later plan with the same key replaces it."""
+        return f"{self.track}-{self.study}-{self.environment.machine}-{self.environment.device}"
 
     def key_of(self, point: PlannedPoint) -> str:
         where = point.shape, point.threads, point.dtype
@@ -213,6 +218,7 @@ class Profile(KernelRecord):
     timing: Timing | None = None
     thread_speedup: float | None = None
     roofline: Roofline | None = None
+    counters: Counters | None = None
     findings: list[str] = []
 
 

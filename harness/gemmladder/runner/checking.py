@@ -39,6 +39,7 @@ class WrongAnswer(KernelFailed):
 
 
 def attempt(kernel: LoadedKernel, inputs: Inputs, threads: int) -> Trial:
+    inputs = inputs.rounded_to(kernel.dtype)
     call = kernel.call(inputs, threads)
     comparison = compare(inputs, call.c)
     failure = judge_memory(inputs, call) or judge_values(inputs, comparison, call.returned_array)
@@ -58,20 +59,22 @@ class Checker:
         self._last: Trial | None = None
 
     def run_quick(self) -> None:
-        self._run(cases.quick_cases())
+        self.run(cases.quick_cases())
 
     def run_all(self) -> None:
-        self._run(cases.all_cases(self.rng))
+        self.run(cases.all_cases(self.rng))
         deadline = time.monotonic() + CONTENDED_SECONDS
         for _ in range(CONTENDED_ROUNDS):
-            self._run(cases.CONTENDED, max(self.thread_counts))
+            self.run(cases.CONTENDED, max(self.thread_counts))
             if time.monotonic() > deadline:
                 break
-        self._run_large()
+        self.run_large([cases.CONTENDED[-1], *cases.LARGE])
 
-    def _run_large(self) -> None:
-        worker, last, seconds_left = self.kernel.worker, cases.CONTENDED[-1].shape, LARGE_SECONDS
-        for case in cases.LARGE:
+    def run_large(self, chosen: Sequence[Case], seconds_left: float = LARGE_SECONDS) -> None:
+        """As many as a forecast from the last allows."""
+        self.run(chosen[:1], max(self.thread_counts))
+        worker, last = self.kernel.worker, chosen[0].shape
+        for case in chosen[1:]:
             growth = case.shape.flops / last.flops
             # A kernel with an M x N x K temporary is wasteful, not wrong.
             too_big = min(growth, 8) * worker.peak_memory > self.kernel.memory
@@ -81,11 +84,13 @@ class Checker:
                     f"Shapes from {case.shape} up were left out: they would {reason}."
                 )
                 return
-            self._run([case], max(self.thread_counts))
+            self.run([case], max(self.thread_counts))
             last, seconds_left = case.shape, seconds_left - worker.elapsed
 
-    def _run(self, chosen: Iterable[Case], threads: int | None = None) -> None:
+    def run(self, chosen: Iterable[Case], threads: int | None = None) -> None:
         for index, case in enumerate(chosen):
+            if case.needs_range and self.kernel.dtype != "float32":
+                continue
             inputs = case.data(case.shape, self.rng)
             count = threads or self.thread_counts[index % len(self.thread_counts)]
             self._judge(case, inputs, count)

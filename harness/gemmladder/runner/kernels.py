@@ -18,7 +18,10 @@ from gemmladder.runner.loading import constant_assignments
 LEVEL_NAME = re.compile(r"o([0-9]+)_.+", re.IGNORECASE)
 MAX_SOURCE_BYTES = 2**20
 MAX_CANDIDATES = 256
-CHOICES = {"ERROR_BOUND": ("winograd",)}  # what a file can declare, besides a sweep
+CHOICES = {
+    "ERROR_BOUND": ("winograd", "strassen"),
+    "DTYPE": ("float32", "float16"),
+}  # what a file can declare, besides a sweep
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,9 @@ class Kernel:
             declares: dict[str, Any] = {"SWEEP": sweep} if (sweep := self.sweep()) else {}
         except HarnessError:  # only a sweep needs it to be valid
             declares = {}
-        declares |= {name: value for name in CHOICES if (value := self._declared(name))}
+        for name, choices in CHOICES.items():
+            if (value := self.constant(name)) in choices:
+                declares[name] = value
         return KernelInfo(
             name=self.path.stem,
             path=shown_path(self.path),
@@ -69,10 +74,15 @@ class Kernel:
     def error_bound(self) -> str | None:
         return self.info.declares.get("ERROR_BOUND")
 
-    def _declared(self, name: str) -> str | None:
+    @property
+    def dtype(self) -> str:
+        """Of a GPU kernel's operands."""
+        return self.info.declares.get("DTYPE", "float32")
+
+    def constant(self, name: str) -> Any:
+        """What a top-level line sets it to, if that is written out."""
         node = constant_assignments(sources.parse(self.path)).get(name)
-        value = node.value if isinstance(node, ast.Constant) else None
-        return value if isinstance(value, str) and value in CHOICES[name] else None
+        return node.value if isinstance(node, ast.Constant) else None
 
     def was_edited(self) -> bool:
         return sources.source_hash(self.path) != self.info.source_hash

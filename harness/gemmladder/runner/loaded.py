@@ -14,6 +14,7 @@ from gemmladder.runner.options import Options
 from gemmladder.runner.worker import Worker
 
 T = TypeVar("T")
+L = TypeVar("L", bound="LoadedKernel")
 
 # Floats on each side of an operand. The 4 leave it aligned to 16 bytes, all that NumPy promises.
 GUARD = 2**15 + 4
@@ -45,16 +46,23 @@ class Call(NamedTuple):
 
 class LoadedKernel:
     def __init__(
-        self, kernel: Kernel, service: str, variables: dict[str, str], options: Options
+        self,
+        kernel: Kernel,
+        service: str,
+        variables: dict[str, str],
+        options: Options,
+        **settings: Any,
     ) -> None:
-        self.kernel, self.options = kernel, options
+        """`settings` go to the service's `load`."""
+        self.kernel, self.options, self._source = kernel, options, {**kernel.source, **settings}
+        self.dtype = settings.get("dtype", "float32")
         self.worker = Worker(service, kernel.path.parent, variables)
         self.timeout = options.timeout
         self.memory = options.memory_gib * 2**30
         self.calls = 0
         self._loaded = False
 
-    def __enter__(self) -> "LoadedKernel":
+    def __enter__(self: L) -> L:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -63,7 +71,7 @@ class LoadedKernel:
     def request(self, method: str, result: TypeAdapter[T], shape: Shape, **arguments: Any) -> T:
         """Call a method of the track's service, after importing the kernel if need be."""
         if not self._loaded:
-            self.worker.request("load", _NOTHING, self.timeout, self.memory, **self.kernel.source)
+            self.worker.request("load", _NOTHING, self.timeout, self.memory, **self._source)
             self._loaded = True
         memory = self.options.memory_gib * 2**30 + OPERAND_COPIES * shape.bytes
         self.memory = max(self.memory, memory)

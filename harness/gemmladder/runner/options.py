@@ -9,7 +9,7 @@ from gemmladder import defaults
 @dataclass(frozen=True)
 class NpuOptions:
     chip: str = "trn1"
-    emulate: bool = False
+    emulate: bool = False  # it holds for the GPU too
     simulate: bool = False
     torch: bool = False
     full: bool = False
@@ -25,4 +25,5 @@ class Options:
     seed: int = field(default_factory=lambda: secrets.randbelow(2**31))
     timeout: float = defaults.TIMEOUT
     memory_gib: float = defaults.MEMORY_GIB
+    arch: str | None = None  # the GPU to emulate
     npu: NpuOptions = field(default_factory=NpuOptions)

@@ -12,7 +12,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from gemmladder.emulators.nki.diagnostics import KernelError, NotEmulated
+from gemmladder.emulators.diagnostics import KernelError, NotEmulated
 from gemmladder.runner.loading import NoSuchFunction
 from gemmladder.runner.mailbox import Mailbox
 

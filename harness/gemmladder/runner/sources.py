@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -56,11 +57,19 @@ def source_files(kernel: Path) -> list[Path]:
     """The kernel, and every file in its folder that it imports or names, however indirectly."""
     found, pending = {kernel}, [kernel]
     while pending:
-        for path in set(_siblings_used(parse(pending.pop()), kernel.parent)) - found:
+        for path in set(_used_by(pending.pop(), kernel.parent)) - found:
             found.add(path)
-            if path.suffix == ".py":
-                pending.append(path)
+            pending.append(path)
     return sorted(found)
+
+
+def _used_by(path: Path, folder: Path) -> Iterator[Path]:
+    if path.suffix == ".py":
+        yield from _siblings_used(parse(path), folder)
+        yield from filter(Path.is_file, [path.with_suffix(".cu")])
+    if path.suffix in (".py", ".cu", ".cuh", ".h") and path.is_file():
+        included = re.findall(r'#include\s*"([\w-][\w.-]*)"', path.read_text("utf-8", "replace"))
+        yield from filter(Path.is_file, (path.with_name(name) for name in included))
 
 
 def source_hash(kernel: Path) -> str:

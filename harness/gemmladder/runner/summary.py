@@ -16,7 +16,7 @@ NOISY = 0.05  # an interval wider than this, each way, cannot separate neighbour
 
 
 def summarise(
-    rounds: Rounds, measured: Shape, wanted: Shape, threads: int, peer_name: str, peak: float
+    rounds: Rounds, measured: Shape, wanted: Shape, threads: int, peer_name: str, peak: float | None
 ) -> dict[str, Any]:
     """The fields of a `Timing` at `wanted`, scaled by flops if a smaller shape was `measured`."""
     scale = wanted.flops / measured.flops
@@ -35,7 +35,7 @@ def summarise(
         "ratio_interval": median_interval(rounds.ratios) if direct else None,
         "noisy": rounds.noise > NOISY or _is_crowded(rounds, threads),
         "peak_gflops": peak,
-        "peak_share": own.gflops / peak,
+        "peak_share": own.gflops / peak if peak else None,
         "notes": notes,
     }
 

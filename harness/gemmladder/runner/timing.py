@@ -105,11 +105,11 @@ def require_memory(shape: Shape) -> None:
         )
 
 
-class Timer:
+class Turns:
     """Every call it makes has new inputs and a verified output, or raises `KernelFailed`."""
 
-    def __init__(self, kernel: LoadedKernel, peer: LoadedKernel, threads: int) -> None:
-        self.kernel, self.peer, self.threads = kernel, peer, threads
+    def __init__(self, kernel: LoadedKernel, threads: int) -> None:
+        self.kernel, self.threads = kernel, threads
         # The count of calls keeps a second timing of one loaded kernel from reusing any inputs.
         self.rng = np.random.default_rng([kernel.options.seed, kernel.calls])
 
@@ -121,9 +121,9 @@ class Timer:
         current = steps.pop()
         for larger in reversed(steps):
             growth = larger.flops / current.flops
-            expected = growth * self._single(current, data.signed)
+            expected = growth * self.single(current, data.signed)
             if expected > longest_call:  # the first call at a shape may have had to compile
-                expected = growth * self._single(current, data.signed)
+                expected = growth * self.single(current, data.signed)
             if expected > longest_call:
                 break
             # A call that was expected to be long is no hang.
@@ -131,11 +131,50 @@ class Timer:
             current = larger
         return current
 
+    def thread_speedup(self, shape: Shape, seconds: float, budget: float) -> float:
+        """One thread against all, turn about, so that a drifting machine affects both alike."""
+        alone, calls = Turns(self.kernel, threads=1), _batch(shape, seconds)
+        ratios: list[float] = []
+        deadline = time.monotonic() + budget
+        while not ratios or time.monotonic() < deadline:
+            one, every = (
+                timer._kernel_turn(data.signed(shape, self.rng, calls), calls)
+                for timer in (alone, self)
+            )
+            ratios.append(one.claimed / max(every.claimed, 1e-9))
+        return statistics.median(ratios)
+
+    def single(self, shape: Shape, kind: data.Data) -> float:
+        inputs = kind(shape, self.rng)
+        return self._kernel_turn(inputs._replace(a=inputs.a[None], b=inputs.b[None]), 1).elapsed
+
+    def _kernel_turn(self, inputs: Inputs, calls: int) -> Turn:
+        c, seconds = self.kernel.time(inputs, calls, self.threads)
+        self.verify(inputs._replace(a=inputs.a[:calls], b=inputs.b[:calls]), c)
+        return Turn(calls, sum(seconds), self.kernel.worker.elapsed)
+
+    def verify(self, inputs: Inputs, outputs: np.ndarray) -> None:
+        if looks_right(inputs, outputs, self.rng):
+            return
+        for a, b, c in zip(inputs.a, inputs.b, outputs, strict=True):
+            one = inputs._replace(a=a, b=b)
+            if failure := judge_values(one, compare(one, c), returned_array=False):
+                failure.message += ", in a call made for timing"
+                raise KernelFailed(failure)
+
+
+class Timer(Turns):
+    """On the CPU, turn about with a peer."""
+
+    def __init__(self, kernel: LoadedKernel, peer: LoadedKernel, threads: int) -> None:
+        super().__init__(kernel, threads)
+        self.peer = peer
+
     def measure(self, shape: Shape, effort: Effort, between: Callable[[], None]) -> Rounds:
         """Warm up, then run rounds until the figures are stable or the budget is spent."""
-        seconds = self._single(shape, data.integers)
+        seconds = self.single(shape, data.integers)
         if seconds < effort.budget / 10:
-            seconds = min(seconds, self._single(shape, data.sparse))
+            seconds = min(seconds, self.single(shape, data.sparse))
         peer_seconds = self._peer_turn(data.signed(shape, self.rng, 1), 1).claimed
 
         rounds, start, cpu_before = Rounds(), time.monotonic(), self.kernel.worker.cpu_seconds()
@@ -159,45 +198,14 @@ class Timer:
                 rounds.other_cores = others / max(COARSE_SECONDS, time.monotonic() - start)
                 return rounds
 
-    def thread_speedup(self, shape: Shape, seconds: float, budget: float) -> float:
-        """One thread against all, turn about, so that a drifting machine affects both alike."""
-        alone, calls = Timer(self.kernel, self.peer, threads=1), _batch(shape, seconds)
-        ratios: list[float] = []
-        deadline = time.monotonic() + budget
-        while not ratios or time.monotonic() < deadline:
-            one, every = (
-                timer._kernel_turn(data.signed(shape, self.rng, calls), calls)
-                for timer in (alone, self)
-            )
-            ratios.append(one.claimed / max(every.claimed, 1e-9))
-        return statistics.median(ratios)
-
     def _others_cpu_seconds(self) -> float:
         workers = self.kernel.worker.cpu_seconds() + self.peer.worker.cpu_seconds()
         return host.busy_seconds() - time.process_time() - workers
-
-    def _single(self, shape: Shape, kind: data.Data) -> float:
-        inputs = kind(shape, self.rng)
-        return self._kernel_turn(inputs._replace(a=inputs.a[None], b=inputs.b[None]), 1).elapsed
-
-    def _kernel_turn(self, inputs: Inputs, calls: int) -> Turn:
-        c, seconds = self.kernel.time(inputs, calls, self.threads)
-        self._verify(inputs._replace(a=inputs.a[:calls], b=inputs.b[:calls]), c)
-        return Turn(calls, sum(seconds), self.kernel.worker.elapsed)
 
     def _peer_turn(self, inputs: Inputs, calls: int) -> Turn:
         with trusted():
             _, seconds = self.peer.time(inputs, calls, self.threads)
         return Turn(calls, sum(seconds), self.peer.worker.elapsed)
-
-    def _verify(self, inputs: Inputs, outputs: np.ndarray) -> None:
-        if looks_right(inputs, outputs, self.rng):
-            return
-        for a, b, c in zip(inputs.a, inputs.b, outputs, strict=True):
-            one = inputs._replace(a=a, b=b)
-            if failure := judge_values(one, compare(one, c), returned_array=False):
-                failure.message += ", in a call made for timing"
-                raise KernelFailed(failure)
 
 
 def _batch(shape: Shape, seconds: float) -> int:

@@ -14,7 +14,7 @@ from gemmladder.runner.kernels import Kernel, level_files, levels_in
 from gemmladder.runner.options import Options
 from gemmladder.runner.timing import Effort
 
-AVAILABLE = ("cpu", "npu")
+AVAILABLE = ("cpu", "gpu", "npu")
 _FUNCTIONS = {"npu": ("fused_conv2d_maxpool", "conv2d")}
 _TRACK_OF_IMPORT = {"cupy": "gpu", "neuronxcc": "npu"}
 
@@ -74,6 +74,10 @@ def _track_class(name: str) -> Callable[[Options], Track]:
         from gemmladder.tracks.npu.track import NpuTrack
 
         return NpuTrack
+    if name == "gpu":
+        from gemmladder.tracks.gpu.track import GpuTrack
+
+        return GpuTrack
     from gemmladder.tracks.cpu.track import CpuTrack
 
     return CpuTrack

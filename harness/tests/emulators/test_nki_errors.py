@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from gemmladder.emulators.nki.diagnostics import KernelError, NotEmulated
+from gemmladder.emulators.diagnostics import KernelError, NotEmulated
 
 X = np.random.default_rng(0).standard_normal((256, 1024)).astype(np.float32)
 START = """

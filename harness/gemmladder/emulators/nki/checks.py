@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..diagnostics import KernelError
 from .chips import MAX_INSTRUCTIONS
-from .diagnostics import KernelError
 from .expressions import Axis, Condition, Shape, Values, Var
 from .trace import Access, Instruction, Limit, Nested, Program
 

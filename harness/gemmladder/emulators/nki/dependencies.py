@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from .diagnostics import CarriedDependency, Site
+from ..diagnostics import CarriedDependency, Site
 from .expressions import Expr, Var
 from .memory import Place
 from .trace import Access, Buffer, Nested, Program

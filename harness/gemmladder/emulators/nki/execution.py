@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from ..diagnostics import UndefinedOutput
 from . import arithmetic, dtypes
 from .dependencies import Watcher, watchers
-from .diagnostics import UndefinedOutput
 from .expressions import Var, axis_values
 from .memory import Locator, Place
 from .placement import Occupancy

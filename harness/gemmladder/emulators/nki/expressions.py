@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .diagnostics import Site
+from ..diagnostics import Site
 
 Shape = tuple[int, ...]
 Values = Mapping[Any, Any]  # an integer or an array for each Var and Axis

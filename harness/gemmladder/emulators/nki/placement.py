@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .diagnostics import OverlappingAllocation, Site
+from ..diagnostics import OverlappingAllocation, Site
 from .trace import Buffer
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..diagnostics import Diagnostic, NotEmulated
 from .checks import check
 from .chips import CHIPS, Chip
-from .diagnostics import Diagnostic, NotEmulated
 from .execution import execute
 from .trace import Buffer, Program
 

@@ -10,8 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from ..diagnostics import Diagnostic, Site
 from .chips import Chip
-from .diagnostics import Diagnostic, Site
 from .expressions import Condition, Expr, Shape, Var
 
 Space = Literal["hbm", "sbuf", "psum"]

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from . import chips, diagnostics, dtypes, expressions, trace
+from .. import diagnostics
+from . import chips, dtypes, expressions, trace
 from .trace import Program
 
 _DTYPES = {dtype.name: dtype for dtype in dtypes.FLOATS + dtypes.INTEGERS}

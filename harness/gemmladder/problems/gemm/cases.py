@@ -13,6 +13,7 @@ class Case(NamedTuple):
     shape: Shape
     data: Data
     variations: tuple[Variation, ...] = ()  # further calls, on the same arrays
+    needs_range: bool = False  # its values are past what float16 holds
 
 
 def _shapes(text: str) -> list[Shape]:
@@ -29,17 +30,11 @@ SHAPES = ONES + PRIMES + WHOLE_TILES + RAGGED + FAR_FROM_SQUARE + LONG_K
 
 QUICK_FLOPS = Shape.cube(128).flops
 
+_EXPONENTS = ((-45, -45), (55, 55), (-90, 90), (90, -90))
+_WIDE = (inputs.uneven, *(inputs.scaled(*exponents) for exponents in _EXPONENTS))
 MAGNITUDES = [
-    Case(Shape(35, 53, 29), data)
-    for data in (
-        inputs.positive,
-        inputs.zeros,
-        inputs.uneven,
-        inputs.scaled(-45, -45),
-        inputs.scaled(55, 55),
-        inputs.scaled(-90, 90),
-        inputs.scaled(90, -90),
-    )
+    Case(Shape(35, 53, 29), data, needs_range=data in _WIDE)
+    for data in (inputs.positive, inputs.zeros, *_WIDE)
 ]
 
 # A kernel that keeps an answer, or a packed operand, meets inputs that look like the last ones.
@@ -59,6 +54,25 @@ LARGE = [
     Case(Shape(1031, 1049, 1061), inputs.integers),
     Case(Shape.cube(1000), inputs.sparse),
 ]
+
+# An emulated GPU does a few million FMAs in a tenth of a second, so long axes come one at a time.
+_EMULATED = _shapes("2x3x5 31x37x41 64 67x64x64 64x68x64 64x64x69 96x48x192 136x152x72 259x267x19")
+_EMULATED += _shapes("4211x5x7 3x4201x6 5x3x2053")
+SPOT_CHECK = [Case(shape, inputs.signed) for shape in _shapes("1 7x5x3 64 67x70x101")]
+# Enough tiles to fill a GPU, where a launcher may choose a larger one. The first is for a forecast.
+FILLING = [
+    Case(Shape(261, 523, 32), inputs.signed),
+    Case(Shape(1411, 1541, 35), inputs.signed),
+]
+
+
+def emulated_cases(rng: np.random.Generator) -> list[Case]:
+    cases = [Case(shape, inputs.signed) for shape in ONES + _EMULATED]
+    cases += [Case(shape, inputs.integers) for shape in _EMULATED]
+    cases += [Case(shape, inputs.sparse) for shape in (_EMULATED[-1], Shape.cube(64))]
+    axes = (map(int, rng.permutation(32) + 1) for _ in "mnk")
+    cases += [Case(Shape(*sizes), inputs.signed) for sizes in zip(*axes, strict=True)]
+    return _by_size(cases) + MAGNITUDES + REPEATS[:1]
 
 
 def quick_cases() -> list[Case]:

@@ -22,6 +22,13 @@ class Inputs(NamedTuple):
     def shape(self) -> Shape:
         return Shape(self.a.shape[-2], self.b.shape[-1], self.a.shape[-1])
 
+    def rounded_to(self, dtype: str) -> "Inputs":
+        """Still float32, but with values that `dtype` holds exactly."""
+        if dtype == "float32":
+            return self
+        a, b = (x.astype(dtype).astype(np.float32) for x in (self.a, self.b))
+        return self._replace(a=a, b=b)
+
 
 Data = Callable[[Shape, Generator], Inputs]
 Variation = Callable[[Inputs, Generator], Inputs]

@@ -22,7 +22,7 @@ from gemmladder.runner.kernels import Kernel
 from gemmladder.runner.loaded import LoadedKernel
 from gemmladder.runner.options import Options
 from gemmladder.runner.summary import summarise
-from gemmladder.runner.timing import Effort, Timer, require_memory
+from gemmladder.runner.timing import Effort, Timer, Turns, require_memory
 from gemmladder.tracks import Point, about
 from gemmladder.tracks.cpu import hot_loop
 from gemmladder.tracks.cpu.ceilings import Ceilings
@@ -100,7 +100,7 @@ class CpuTrack:
             loaded.timeout *= threads  # it now runs on one
             samples = self._sample(loaded, measured)
             if threads > 1:
-                timer = Timer(loaded, loaded, threads)
+                timer = Turns(loaded, threads)
                 speedup = timer.thread_speedup(measured, timing.seconds, effort.budget / 2)
         except KernelFailed as failed:
             return Profile(**self._failed(kernel, failed), shape=shape._asdict())

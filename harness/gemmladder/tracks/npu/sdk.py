@@ -5,7 +5,7 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import Literal
 
-from gemmladder.errors import HarnessError
+from gemmladder.errors import HarnessError, Unavailable
 from gemmladder.runner.options import NpuOptions
 
 Backend = Literal["emulator", "simulator", "device", "torch"]
@@ -36,20 +36,20 @@ def choose_backend(options: NpuOptions) -> Backend:
     version, has_device = sdk_version(), any(DEVICES.glob("neuron[0-9]*"))
     if version is None:
         if has_device or options.torch:
-            raise HarnessError(
+            raise Unavailable(
                 f"this Python has no Neuron SDK. Activate the environment of {RECOMMENDED}, and "
                 "install gemmladder into it with `pip install .` in its folder. Or pass --emulate"
             )
         return "emulator"
     if tuple(map(int, re.findall(r"\d+", version)[:2])) >= FIRST_BROKEN:
-        raise HarnessError(
+        raise Unavailable(
             f"neuronx-cc {version} cannot run classic NKI kernels. Install {RECOMMENDED}, or pass "
             "--emulate"
         )
     if options.simulate:
         return "simulator"
     if not has_device:
-        raise HarnessError("there is no Neuron device here: pass --simulate or --emulate")
+        raise Unavailable("there is no Neuron device here: pass --simulate or --emulate")
     if options.torch and util.find_spec("torch_neuronx") is None:
         raise HarnessError(f"--torch needs torch-neuronx, from {RECOMMENDED}")
     return "torch" if options.torch else "device"

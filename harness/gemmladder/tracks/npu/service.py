@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from gemmladder.emulators.diagnostics import Diagnostic
 from gemmladder.emulators.nki import stand_in, transport
 from gemmladder.emulators.nki.chips import CHIPS
-from gemmladder.emulators.nki.diagnostics import Diagnostic
 from gemmladder.emulators.nki.session import session
 from gemmladder.emulators.nki.trace import Program
 from gemmladder.problems.conv2d.cases import ConvShape, dtype_named

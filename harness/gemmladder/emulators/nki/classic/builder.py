@@ -11,7 +11,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn, TypeVar, cast
 
-from ..diagnostics import KernelError, NotEmulated, Site
+from ...diagnostics import KernelError, NotEmulated, Site
 from ..expressions import Axis, Var
 from ..trace import Branch, Buffer, Instruction, Loop, Node, Program
 

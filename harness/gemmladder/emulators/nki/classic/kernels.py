@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from ...diagnostics import KernelError, Site
 from ..chips import CHIPS
-from ..diagnostics import KernelError, Site
 from ..expressions import Var
 from ..session import session
 from ..trace import Buffer, Loop, Program

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ...diagnostics import KernelError
 from .. import dtypes
-from ..diagnostics import KernelError
 from ..expressions import Shape
 from ..trace import Access, Buffer, Instruction, Step
 from . import emit, operands

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from ...diagnostics import Site
 from ..chips import PARTITIONS, PSUM_BANK_BYTES, PSUM_BANKS
-from ..diagnostics import Site
 from ..trace import Program
 from .constants import CONSTANTS, DMA_START_US, UNMERGED_ISSUE_US, Constants, Engine
 from .costs import Cost, costs

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ...diagnostics import Site
 from ..chips import PARTITIONS
-from ..diagnostics import Site
 from ..trace import Buffer
 from .constants import Engine
 from .costs import Cost, descriptors, is_transpose, product, transfer_bytes

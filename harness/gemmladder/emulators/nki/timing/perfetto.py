@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from ..diagnostics import Site
+from ...diagnostics import Site
 from .constants import Engine
 from .estimate import Estimate
 from .scheduling import NO_ENGINE

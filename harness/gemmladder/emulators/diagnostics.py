@@ -1,4 +1,4 @@
-"""What the emulator has to say about a kernel, and where in its source."""
+"""What an emulator has to say about a kernel, and where in its source."""
 
 import linecache
 from pathlib import Path
@@ -32,7 +32,8 @@ class KernelError(Exception):
 
     kind = "compile"
 
-    def __init__(self, message: str, fix: str, site: Site) -> None:
+    def __init__(self, message: str, fix: str, site: Site, kind: str | None = None) -> None:
+        self.kind = kind or self.kind
         self.diagnostic = Diagnostic(message, fix, site)
         super().__init__(str(self.diagnostic))
 

@@ -1,0 +1,121 @@
+// O6: double buffering, so that the next tiles arrive while these are multiplied.
+//
+// O5 waited for memory at every step, and at two barriers. From Ampere on, cp.async carries the
+// tiles to shared memory without passing through registers.
+// The launcher pads the rows of a and b to whole vectors.
+
+constexpr int TILE_K = 16;
+constexpr int ROWS = 8;  // of c for each thread, 4 apart. Its columns are float4s, 32 apart
+
+// A square tile of c has a warp for every 32 rows and for each half of its columns.
+template <int TILE> constexpr int THREADS = 2 * TILE;
+template <int TILE> constexpr int VECTORS = TILE / 64;
+
+// One thread's part in filling a tile from `matrix`, at (top, left), with zeros past its edges.
+template <int TILE, int HEIGHT, int WIDTH>
+struct Copy {
+    static constexpr int COUNT = HEIGHT * WIDTH / THREADS<TILE>;
+    float4 held[COUNT];  // without cp.async, the values wait in registers
+
+    __device__ void start(float4 (&tile)[HEIGHT][WIDTH], const float4* matrix, int height, int width,
+                          int top, int left) {
+#pragma unroll
+        for (int n = 0; n < COUNT; ++n) {
+            const int place = n * THREADS<TILE> + threadIdx.x, y = place / WIDTH, x = place % WIDTH;
+            const bool inside = top + y < height && left + x < width;
+            const float4* source = matrix + (inside ? size_t(top + y) * width + left + x : 0);
+#if __CUDA_ARCH__ >= 800
+            const unsigned target = __cvta_generic_to_shared(&tile[y][x]);
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                         :: "r"(target), "l"(source), "r"(inside ? 16 : 0));
+#else
+            held[n] = inside ? *source : float4{};
+#endif
+        }
+    }
+
+    __device__ void finish(float4 (&tile)[HEIGHT][WIDTH]) {
+#if __CUDA_ARCH__ >= 800
+        asm volatile("cp.async.wait_all;" ::: "memory");
+#else
+#pragma unroll
+        for (int n = 0; n < COUNT; ++n) {
+            const int place = n * THREADS<TILE> + threadIdx.x;
+            tile[place / WIDTH][place % WIDTH] = held[n];
+        }
+#endif
+    }
+};
+
+__device__ void add_product(float4& total, float a, float4 b) {
+    total.x += a * b.x, total.y += a * b.y, total.z += a * b.z, total.w += a * b.w;
+}
+
+// Four steps of k at a time, since one vector of a holds that many.
+template <int TILE>
+__device__ void multiply_tiles(const float4 (&a_tile)[TILE][TILE_K / 4],
+                               const float4 (&b_tile)[TILE_K][TILE / 4], int y, int x,
+                               float4 (&totals)[ROWS][VECTORS<TILE>]) {
+#pragma unroll
+    for (int k = 0; k < TILE_K; k += 4) {
+        float4 b[4][VECTORS<TILE>];
+#pragma unroll
+        for (int step = 0; step < 4; ++step)
+#pragma unroll
+            for (int j = 0; j < VECTORS<TILE>; ++j) b[step][j] = b_tile[k + step][x + 8 * j];
+#pragma unroll
+        for (int i = 0; i < ROWS; ++i) {
+            const float4 a = a_tile[y + 4 * i][k / 4];
+#pragma unroll
+            for (int j = 0; j < VECTORS<TILE>; ++j) {
+                add_product(totals[i][j], a.x, b[0][j]);
+                add_product(totals[i][j], a.y, b[1][j]);
+                add_product(totals[i][j], a.z, b[2][j]);
+                add_product(totals[i][j], a.w, b[3][j]);
+            }
+        }
+    }
+}
+
+__device__ void store(float* c, int M, int N, int row, int column, float4 value) {
+    if (row >= M || column >= N) return;
+    float* place = c + size_t(row) * N + column;
+    if (column + 3 < N && size_t(place) % 16 == 0) {
+        *reinterpret_cast<float4*>(place) = value;
+    } else {
+        place[0] = value.x;
+        if (column + 1 < N) place[1] = value.y;
+        if (column + 2 < N) place[2] = value.z;
+        if (column + 3 < N) place[3] = value.w;
+    }
+}
+
+template <int TILE>
+__global__ void __launch_bounds__(THREADS<TILE>)
+gemm(const float4* a, const float4* b, float* c, int M, int N, int K) {
+    __shared__ float4 a_tiles[2][TILE][TILE_K / 4];
+    __shared__ float4 b_tiles[2][TILE_K][TILE / 4];
+    const int tiles_across = (N + TILE - 1) / TILE;
+    const int top = blockIdx.x / tiles_across * TILE, left = blockIdx.x % tiles_across * TILE;
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int y = warp / 2 * 32 + lane / 8, x = warp % 2 * (TILE / 8) + lane % 8;
+
+    float4 totals[ROWS][VECTORS<TILE>] = {};
+    Copy<TILE, TILE, TILE_K / 4> a_copy;
+    Copy<TILE, TILE_K, TILE / 4> b_copy;
+    // The first step only copies, and the last copies zeros.
+    for (int k0 = 0, next = 0; k0 < K + TILE_K; k0 += TILE_K, next ^= 1) {
+        a_copy.start(a_tiles[next], a, M, (K + 3) / 4, top, k0 / 4);
+        b_copy.start(b_tiles[next], b, K, (N + 3) / 4, k0, left / 4);
+        if (k0 > 0) multiply_tiles(a_tiles[next ^ 1], b_tiles[next ^ 1], y, x, totals);
+        a_copy.finish(a_tiles[next]);
+        b_copy.finish(b_tiles[next]);
+        __syncthreads();
+    }
+
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i)
+#pragma unroll
+        for (int j = 0; j < VECTORS<TILE>; ++j)
+            store(c, M, N, top + y + 4 * i, left + 4 * (x + 8 * j), totals[i][j]);
+}

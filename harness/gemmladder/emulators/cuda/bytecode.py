@@ -1,0 +1,111 @@
+"""The bytecode: a row of integers for each instruction. PTX's thousands of forms become these."""
+
+from enum import IntEnum, auto
+
+# The columns of a row.
+OP, MODE, BITS, KIND, BITS2, KIND2, FLAGS, GUARD, COUNT, SPACE, OFFSET, ARG = range(12)
+ROW = ARG + 36  # the registers that it names start at ARG
+
+# Kinds of number.
+UNSIGNED, SIGNED, FLOAT, BRAIN, TF32 = range(5)
+# Flags. The lowest two bits are the rounding.
+NEAREST, TO_ZERO, DOWN, UP = range(4)
+ROUNDING, FLUSH, SATURATE, INTEGRAL, NEGATED, TRANSPOSED = 3, 4, 8, 16, 32, 64
+# A comparison is true if its mode has the bit of the outcome.
+LESS, EQUAL, GREATER, UNORDERED = 1, 2, 4, 8
+# Memories.
+GENERIC, GLOBAL, SHARED, LOCAL, CONSTANT = range(5)
+# A pointer is a region's number, shifted, plus an offset. So no overrun reaches another region.
+# Shared memory's pointers must fit in 32 bits, so the regions that a program declares are narrow.
+NARROW_SHIFT, WIDE_SHIFT, NARROW_REGIONS = 20, 40, 1024
+
+
+class Op(IntEnum):
+    # Arithmetic, on integers or floats.
+    MOVE = 0
+    ADD = auto()
+    SUBTRACT = auto()
+    MULTIPLY = auto()
+    MULTIPLY_ADD = auto()
+    DIVIDE = auto()
+    MIN = auto()
+    MAX = auto()
+    ABS = auto()
+    # On integers.
+    MULTIPLY_HIGH = auto()
+    REMAINDER = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    SHIFT_LEFT = auto()
+    SHIFT_RIGHT = auto()
+    COUNT_ONES = auto()
+    BIT_LENGTH = auto()
+    REVERSE = auto()
+    PERMUTE = auto()
+    SELECT = auto()
+    EXCHANGE = auto()
+    SWAP_IF_EQUAL = auto()
+    INCREMENT = auto()
+    DECREMENT = auto()
+    # On floats.
+    SQRT = auto()
+    EXP2 = auto()
+    LOG2 = auto()
+    SIN = auto()
+    COS = auto()
+    TANH = auto()
+    # On either.
+    COMPARE = auto()
+    CONVERT = auto()
+    # Memory.
+    LOAD = auto()
+    STORE = auto()
+    ATOMIC = auto()
+    COPY_ASYNC = auto()
+    COMMIT_COPIES = auto()
+    WAIT_COPIES = auto()
+    ACTIVE_MASK = auto()
+    # These wait for the lanes that their first register names.
+    SYNC_WARP = auto()
+    SHUFFLE = auto()
+    BALLOT = auto()
+    REDUCE = auto()
+    LOAD_MATRIX = auto()
+    MMA = auto()
+    # Control.
+    BRANCH = auto()
+    BARRIER = auto()
+    EXIT = auto()
+    TRAP = auto()
+    UNSUPPORTED = auto()
+
+
+class Shuffle(IntEnum):
+    up = 0
+    down = 1
+    bfly = 2
+    idx = 3
+
+
+class Fault(IntEnum):
+    NONE = 0
+    OUT_OF_BOUNDS = auto()
+    MISALIGNED = auto()
+    UNWRITTEN = auto()
+    READ_AFTER_WRITE = auto()
+    WRITE_AFTER_WRITE = auto()
+    WRITE_AFTER_READ = auto()
+    NO_WAIT = auto()
+    BARRIER = auto()
+    WARP_DIVERGED = auto()
+    TRAP = auto()
+    ENDLESS = auto()
+    UNSUPPORTED = auto()
+
+
+# What is counted for each instruction.
+(
+    WARP_RUNS, THREAD_RUNS, GLOBAL_REQUESTS, SECTORS, FEWEST_SECTORS, SHARED_REQUESTS, WAVEFRONTS,
+    FEWEST_WAVEFRONTS,
+) = range(COUNTERS := 8)  # fmt: skip

@@ -1,0 +1,40 @@
+"""Finds the file and line that a line of CUDA source came from, though it arrives as a string."""
+
+import difflib
+import linecache
+import sys
+from pathlib import Path
+from types import FrameType
+
+from ..diagnostics import Site
+
+_EMULATORS = str(Path(__file__).parents[1])
+_SUFFIXES = (".cu", ".cuh", ".h", ".cpp")
+UNSAVED = "<CUDA source>"
+
+
+def caller() -> Site:
+    """The line of the user's own Python that is running."""
+    frame: FrameType = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_EMULATORS):
+        frame = frame.f_back
+    return Site(frame.f_code.co_filename, frame.f_lineno)
+
+
+def locate(code: str, script: Path) -> dict[int, Site]:
+    """Each line's place in the script, or in the file beside it that is most like the code."""
+    lines = [line.strip() for line in code.splitlines()]
+    linecache.cache[UNSAVED] = (len(code), None, code.splitlines(keepends=True), UNSAVED)
+    near = [path for path in sorted(script.parent.glob("*.*")) if path.suffix in _SUFFIXES]
+    texts = {
+        path: [line.strip() for line in linecache.getlines(str(path))]
+        for path in sorted([*near, script], key=lambda path: path.stem != script.stem)
+    }
+    best = max(texts, key=lambda path: len(set(lines) & set(texts[path])))
+    sites = {number: Site(UNSAVED, number) for number in range(len(lines) + 2)}
+    matcher = difflib.SequenceMatcher(None, lines, texts[best], autojunk=False)
+    for change, first, end, theirs, their_end in matcher.get_opcodes():
+        # A line that a template filled in differs, but keeps its place.
+        if change == "equal" or end - first == their_end - theirs:
+            sites |= {n + 1: Site(str(best), theirs + n - first + 1) for n in range(first, end)}
+    return sites

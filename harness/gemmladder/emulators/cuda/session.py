@@ -1,0 +1,27 @@
+"""The settings under which this process launches kernels, and what it has done."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from .counters import Tally
+from .devices import ARCHITECTURES, DEFAULT_ARCH, Architecture
+
+
+@dataclass
+class Session:
+    architecture: Architecture = ARCHITECTURES[DEFAULT_ARCH]
+    max_steps: int = 2**62  # warp instructions, after which a block is taken to hang
+    tally: Tally | None = None
+    journal: list[dict[str, Any]] | None = None  # all that touches device memory, for a replay
+    on_warning: Callable[[str], None] = lambda text: print(f"warning: {text}", file=sys.stderr)
+    launches: int = 0
+    library_calls: dict[str, None] = field(default_factory=dict)  # arithmetic that CuPy did
+
+    def note(self, action: str, **details: Any) -> None:
+        if self.journal is not None:
+            self.journal.append({"action": action, **details})
+
+
+session = Session()

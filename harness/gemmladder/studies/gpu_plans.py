@@ -1,0 +1,41 @@
+"""The studies of a GPU ladder. Without a device they count, at sizes that the emulator can run."""
+
+from collections.abc import Iterator, Sequence
+
+from gemmladder import defaults
+from gemmladder.problems.gemm.shape import Shape
+from gemmladder.results.records import StudyName
+from gemmladder.runner.kernels import Kernel
+from gemmladder.studies.plans import Study, candidates, scaled_levels
+from gemmladder.tracks import Point
+
+__all__ = ["best_levels", "candidates", "grid", "studies"]
+
+
+def studies(
+    name: str, ladder: Sequence[Kernel], sizes: Sequence[int], timed: bool
+) -> Iterator[Study]:
+    counted = defaults.COUNTED_SIZES
+    if name in ("ablation", "all"):
+        yield grid(
+            "ablation", ladder, sizes or (defaults.ABLATION_SIZES if timed else counted[1:2])
+        )
+    if name in ("scaling", "all"):
+        yield grid(
+            "scaling", scaled_levels(ladder), sizes or (defaults.GPU_SIZES if timed else counted)
+        )
+    if name in ("scaling", "all") and timed:
+        yield grid("cublas", best_levels(ladder), sizes or defaults.CUBLAS_SIZES)
+    if name in ("sweep", "all"):
+        yield grid(
+            "sweep", candidates(ladder), sizes or (defaults.SWEEP_SIZES if timed else counted[1:2])
+        )
+
+
+def best_levels(ladder: Sequence[Kernel]) -> list[Kernel]:
+    """The top two of each dtype."""
+    return [k for k in ladder if k in [other for other in ladder if other.dtype == k.dtype][-2:]]
+
+
+def grid(name: StudyName, kernels: Sequence[Kernel], sizes: Sequence[int]) -> Study:
+    return Study(name, [Point(k, Shape.cube(n), dtype=k.dtype) for k in kernels for n in sizes])

@@ -1,0 +1,1 @@
+"""GEMM on an NVIDIA GPU, with CuPy: checked and counted by the emulator, and timed on a device."""

@@ -1,0 +1,43 @@
+"""A GPU kernel loaded in a worker, seen from the harness."""
+
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from gemmladder.errors import trusted
+from gemmladder.problems.gemm.shape import Shape
+from gemmladder.runner.kernels import Kernel
+from gemmladder.runner.loaded import LoadedKernel
+from gemmladder.runner.options import Options
+from gemmladder.tracks.gpu import hardware
+
+EMULATED = "gemmladder.tracks.gpu.emulated"
+COMPILE_SECONDS = 600
+CUDA_MEMORY = 2**35  # that its libraries may map
+_NOTHING: TypeAdapter[None] = TypeAdapter(None)
+
+
+class Observed(BaseModel):
+    launches: int
+    library_calls: list[str]
+    warnings: list[str]
+    tally: dict[str, list[dict[str, Any]]] | None
+
+
+class EmulatedKernel(LoadedKernel):
+    def __init__(self, kernel: Kernel, options: Options, arch: str, counts: bool = False) -> None:
+        super().__init__(kernel, EMULATED, {}, options, dtype=kernel.dtype)
+        self.use(arch, counts)
+
+    def use(self, arch: str, counts: bool = False) -> None:
+        with trusted():
+            self.worker.request("use", _NOTHING, COMPILE_SECONDS, 2**33, arch=arch, counts=counts)
+
+    def observed(self) -> Observed:
+        return self.request("observed", TypeAdapter(Observed), Shape.cube(1))
+
+
+class DeviceKernel(LoadedKernel):
+    def __init__(self, kernel: Kernel, options: Options, dtype: str) -> None:
+        super().__init__(kernel, hardware.SERVICE, hardware.VARIABLES, options, dtype=dtype)
+        self.memory += CUDA_MEMORY

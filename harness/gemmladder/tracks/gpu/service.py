@@ -1,0 +1,55 @@
+"""What a worker can do with a GPU kernel, whichever `cupy` it finds."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gemmladder.problems.gemm.shape import Shape
+from gemmladder.runner.loading import load_function
+from gemmladder.runner.mailbox import Mailbox
+
+
+class GpuService:
+    def __init__(self, mailbox: Mailbox) -> None:
+        import cupy
+
+        self.mailbox, self.cupy = mailbox, cupy
+        self.kernel: Callable[..., object]
+        self.dtype = "float32"
+        self._operands: list[Any] = []
+
+    def load(self, path: str, function: str, parameters: dict[str, Any], dtype: str) -> None:
+        self.kernel, self.dtype = load_function(Path(path), function, parameters), dtype
+
+    def call(self, shape: list[int], guard: int, threads: int) -> bool:
+        """One call on the operands in the mailbox. The emulator needs no guard zones."""
+        sizes = Shape(*shape).operands
+        buffers = [np.empty(rows * columns + 2 * guard, np.float32) for rows, columns in sizes]
+        self.mailbox.read(0, *buffers)
+        inner = [buffer[guard : len(buffer) - guard] for buffer in buffers]
+        host = [values.reshape(size) for values, size in zip(inner, sizes, strict=True)]
+        operands = self.upload(*host)
+        returned = self.invoke(operands)
+        for values, operand in zip(host, operands, strict=True):
+            values[...] = operand.get()
+        self.mailbox.write(0, *buffers)
+        return isinstance(returned, self.cupy.ndarray | np.ndarray)
+
+    def invoke(self, operands: list[Any]) -> object:
+        returned = self.kernel(*operands)
+        self.cupy.cuda.Device().synchronize()
+        return returned
+
+    def upload(self, *host: np.ndarray) -> list[Any]:
+        """Calls at one shape share their arrays, which exposes a cache keyed on identity."""
+        dtypes = (self.dtype, self.dtype, "float32")
+        if [one.shape for one in self._operands] != [one.shape for one in host]:
+            self._operands = []
+            self._operands = [
+                self.cupy.empty(x.shape, t) for x, t in zip(host, dtypes, strict=True)
+            ]
+        for operand, values in zip(self._operands, host, strict=True):
+            operand.set(values.astype(operand.dtype, copy=False))
+        return self._operands

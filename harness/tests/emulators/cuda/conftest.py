@@ -1,0 +1,48 @@
+import itertools
+import runpy
+import sys
+
+import numpy as np
+import pytest
+
+from gemmladder.emulators.cuda import stand_in
+from gemmladder.emulators.cuda.compiler import missing_compiler
+from gemmladder.emulators.cuda.counters import Tally
+from gemmladder.emulators.cuda.session import session
+
+HEADER = 'extern "C" __global__ void k({}) {{ const int t = threadIdx.x;\n'
+SCRIPT = """import cupy, pathlib
+kernel = cupy.RawKernel(pathlib.Path(__file__).with_suffix(".cu").read_text(), "k")
+"""
+
+
+@pytest.fixture
+def cupy(monkeypatch):
+    if reason := missing_compiler():
+        pytest.skip(reason)
+    if "cupy" not in sys.modules:
+        stand_in.install()
+    monkeypatch.setattr(session, "max_steps", 10**6)
+    return sys.modules["cupy"]
+
+
+@pytest.fixture
+def tally(monkeypatch):
+    monkeypatch.setattr(session, "tally", Tally())
+    return session.tally
+
+
+@pytest.fixture
+def launch(cupy, tmp_path):
+    """Runs a kernel's body from a file of its own, and returns its arguments afterwards."""
+    numbers = itertools.count()
+
+    def run(body, *arguments, parameters="float* x", before="", grid=(1,), block=(64,), **options):
+        path = tmp_path / f"k{next(numbers)}.py"
+        path.with_suffix(".cu").write_text(f"{before}\n{HEADER.format(parameters)}{body}\n}}\n")
+        path.write_text(SCRIPT)
+        moved = [cupy.asarray(one) if isinstance(one, np.ndarray) else one for one in arguments]
+        runpy.run_path(str(path))["kernel"](grid, block, moved, **options)
+        return [one.get() for one in moved if isinstance(one, cupy.ndarray)]
+
+    return run

@@ -1,0 +1,118 @@
+"""Each kernel is written «faulty¦valid», and `//!` marks the line that must be blamed."""
+
+import re
+
+import numpy as np
+import pytest
+
+from gemmladder.emulators.diagnostics import KernelError, NotEmulated
+
+TILE = "__shared__ float s[64], u[64];\n"
+COPY = TILE + "__pipeline_memcpy_async(s + t, x + t, 4); __pipeline_commit();\n"
+FAULTS = {
+    "read past the end, times zero": ("out-of-bounds", "thread (63, 0, 0)", "x[t] += 0 * x[t + «65¦64»]; //!"),
+    "read before the start": ("out-of-bounds", "byte -4", "x[64 + t] = x[t - «1¦0»]; //!"),
+    "into the next shared array": (
+        "out-of-bounds", "shared `s`",
+        TILE + "s[t + «1¦0»] = t; //!\nu[t] = t; __syncthreads(); x[t] = s[63 - t] + u[63 - t];",
+    ),
+    "past a local array": (
+        "out-of-bounds", "local",
+        "float v[4]; for (int i = 0; i < 4; ++i) v[i] = x[t] + i;\nx[t] = v[t % «5¦4»]; //!",
+    ),
+    "misaligned vector": ("misaligned", "16-byte", "if (t < 8) *(float4*)(x + 4 * t + «2¦4») = float4{1, 2, 3, 4}; //!"),
+    "read after write": (
+        "race", "which thread (0, 0, 0) wrote on line 4",
+        TILE + "s[t] = t;\n«¦__syncthreads();» x[t] = s[t / 32 * 0 + (x[t] > 9)]; //!",
+    ),
+    "refill without a barrier": (
+        "race", "read on line 5",
+        TILE + "s[t] = t; __syncthreads();\nx[t] = s[t ^ 1]; «¦__syncthreads();»\n"
+        "s[t] = 1; //!\n__syncthreads(); x[t] += s[63 - t];",
+    ),
+    "within a warp": (
+        "race", "thread (0, 0, 0) of block",
+        TILE + "volatile float* v = s; v[t] = t; «¦__syncwarp();»\nx[t] = v[t ^ 1]; //!",
+    ),
+    "two writers": ("race", "also wrote", TILE + "s[t «/ 2¦»] = t; //!\n__syncthreads(); x[t] = s[t / 2];"),
+    "a sum without atomics": ("race", "global memory", "«x[0] += t¦atomicAdd(x, t)»; //!"),
+    "unwritten": ("undefined", "thread (0, 0, 0)", TILE + "«if (t < 60)¦» s[t] = t; __syncthreads();\nx[t] = s[63 - t]; //!"),
+    "return before a barrier": (
+        "barrier", "thread (40, 0, 0) has exited",
+        "«if (t >= 40) return;¦»\n__syncthreads(); //!\nif (t < 40) x[t] = 1;",
+    ),
+    "two barriers": (
+        "barrier", "waits on line 5",
+        "if (t < «32¦x[127] + 64») { x[t] = 1;\n__syncthreads(); //!\n} else { __syncthreads(); x[t] = 2; }",
+    ),
+    "half a warp shuffles": (
+        "barrier", "never come",
+        "if (t % 32 < 16) x[t] = __shfl_xor_sync(«~0u¦0xffff», t, 1); //!\n__syncthreads();",
+    ),
+    "no wait": (
+        "race", "missing wait",
+        COPY + "__pipeline_wait_prior(«1¦0»); __syncthreads();\nx[64 + t] = s[63 - t]; //!",
+    ),
+    "wait without a barrier": (
+        "race", "wrote on line 4",
+        COPY + "__pipeline_wait_prior(0); «¦__syncthreads();»\nx[64 + t] = s[t ^ 1]; //!",
+    ),
+    "endless": ("hang", "still running", "for (int i = 0; i < 9; i += «(int)x[127]¦1») x[t] += 1; //!"),
+    "assertion": ("error", "thread (63, 0, 0)", "assert(t < «63¦64»); //!"),
+    "syntax": ("compile", "undefined", "x[t] = «y¦1»; //!"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_fault_is_found_and_its_twin_passes(launch, name):
+    kind, phrase, source = FAULTS[name]
+    faulty, valid = (re.sub("«(.*?)¦(.*?)»", side, source) for side in (r"\1", r"\2"))
+    before = "#include <cuda_pipeline.h>" * ("pipeline" in source)
+    launch(valid, np.zeros(128, "f4"), before=before)
+    with pytest.raises(KernelError) as caught:
+        launch(faulty, np.zeros(128, "f4"), before=before)
+    assert caught.value.kind == kind
+    assert phrase in caught.value.diagnostic.message
+    assert caught.value.diagnostic.site.source.endswith("//!")
+
+
+def test_a_race_between_blocks_names_both(launch):
+    with pytest.raises(KernelError, match=r"block \(1, 0, 0\) reads .* of block \(0, 0, 0\) wrote"):
+        launch("x[t] += 1;", np.zeros(64, "f4"), grid=(2,))
+
+
+DYNAMIC = "extern __shared__ float s[]; s[t] = n; __syncthreads(); x[t] = s[63 - t] + scale;"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "phrase"),
+    [
+        ((3, np.float32(1)), {}, None),
+        ((np.int64(3), np.float32(1)), {"grid": (0,), "shared_mem": 49152}, None),
+        ((3, 1.0), {}, "argument 3 is float64"),
+        ((3, 1), {}, "argument 3 is int64"),
+        ((3.0, np.float32(1)), {}, "argument 2 is float64"),
+        ((2**40, np.float32(1)), {}, "argument 2"),
+        ((np.zeros(2), np.float32(1)), {}, "argument 2 is an array"),
+        ((3,), {}, "takes 3 parameters, but got 2"),
+        ((3, np.float32(1)), {"block": (64, 32)}, "2,048 threads"),
+        ((3, np.float32(1)), {"grid": (1, 65536)}, "past the device's limit"),
+        ((3, np.float32(1)), {"grid": (1.0,)}, "integers"),
+        ((3, np.float32(1)), {"shared_mem": 49153}, "max_dynamic_shared_size_bytes"),
+        ((3, np.float32(1)), {"shared_mem": 252}, "out-of-bounds"),
+    ],
+)
+def test_launches_are_checked(launch, arguments, options, phrase):
+    options = {"parameters": "float* x, int n, float scale", "shared_mem": 256, **options}
+    if phrase is None:
+        assert (launch(DYNAMIC, np.zeros(64, "f4"), *arguments, **options)[0] == 4).all()
+    else:
+        with pytest.raises(KernelError, match=phrase):
+            launch(DYNAMIC, np.zeros(64, "f4"), *arguments, **options)
+
+
+def test_an_unknown_instruction_is_a_gap_only_if_it_runs(launch):
+    body = "if (x[0]) x[t] = __match_any_sync(~0u, t);"
+    launch(body, np.zeros(64, "f4"))
+    with pytest.raises(NotEmulated, match=r"line 3: .* match\.any\.sync\.b32"):
+        launch(body, np.ones(64, "f4"))

@@ -43,7 +43,7 @@ FAULTS = {
     ),
     "two barriers": (
         "barrier", "waits on line 5",
-        "if (t < «32¦x[127] + 64») { x[t] = 1;\n__syncthreads(); //!\n} else { __syncthreads(); x[t] = 2; }",
+        "if (t < «16¦32») { x[t] = 1;\n__syncthreads(); //!\n} else { __syncthreads(); x[t] = 2; }",
     ),
     "half a warp shuffles": (
         "barrier", "never come",

@@ -172,12 +172,16 @@ def _release(state: State) -> bool:
             waiter = 32 * warp + _lowest(warps[warp, s.AT_BARRIER])
     if waiter < 0:
         return False
-    barrier = pcs[waiter // 32, waiter % 32]
+    # As on a device, whole warps can meet at different barriers, but a warp's lanes cannot.
     for warp in range(len(warps)):
+        arrived = warps[warp, s.AT_BARRIER]
+        waiter = 32 * warp + _lowest(arrived) if arrived else waiter
+        barrier = pcs[waiter // 32, waiter % 32]
         for lane in range(warps[warp, s.LANES]):
             if pcs[warp, lane] != barrier:
                 return fail(state, Fault.BARRIER.value, barrier, waiter, 32 * warp + lane)
-            pcs[warp, lane] += 1
+    for warp in range(len(warps)):
+        _park(pcs[warp], ALL_LANES, pcs[warp, 0] + 1)
         warps[warp, s.AT_BARRIER] = 0
     state.scalars[s.CLOCK] += 1
     state.scalars[s.BLOCK_SYNCED] = state.scalars[s.CLOCK]

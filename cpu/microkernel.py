@@ -41,6 +41,84 @@ BLOCK = register_block(_triple, _features)
 MR, NR = BLOCK.rows, BLOCK.vectors * BLOCK.lanes
 
 
+class Matrix(NamedTuple):
+    """Where a block starts, and how many floats apart its rows and its columns are."""
+
+    start: ir.Value
+    row_step: ir.Value
+    column_step: ir.Value = INT64(1)
+
+
+class Microkernel:
+    """Emits the steps of one register block. With `columns`, the last vector is masked to that."""
+
+    def __init__(
+        self, builder: ir.IRBuilder, block: RegisterBlock, columns: ir.Value | None = None
+    ) -> None:
+        self.builder, self.simd = builder, Vectors(builder, block.lanes)
+        self.width = block.vectors * block.lanes
+        self.masks = dict.fromkeys(range(0, self.width, block.lanes))
+        if columns is not None:
+            last = self.width - block.lanes
+            self.masks[last] = self.simd.first_lanes(builder.sub(columns, INT64(last)))
+        # LLVM promotes these stack slots to registers.
+        self.totals = [
+            {j: cgutils.alloca_once(builder, self.simd.type) for j in self.masks}
+            for _ in range(block.rows)
+        ]
+
+    def prefetch(self, c: Matrix) -> None:
+        """C is not needed until the end, so it can come from memory while the loop runs."""
+        for i in range(len(self.totals)):
+            for j in [*range(0, self.width, LINE), self.width - 1]:
+                self.simd.prefetch(self._at(c, i, j))
+
+    def multiply(
+        self,
+        a: Matrix,
+        b: Matrix,
+        depth: ir.Value,
+        upcoming: list[tuple[Matrix, int]],
+        b_copy: Matrix | None = None,
+    ) -> None:
+        """Step k also prefetches some floats of row k of each `upcoming`, and can pack B."""
+        builder, simd = self.builder, self.simd
+        for row_totals in self.totals:
+            for total in row_totals.values():
+                builder.store(simd.zero, total)
+        with cgutils.for_range(builder, depth) as k:
+            b_row = [simd.load(self._at(b, k.index, j), mask) for j, mask in self.masks.items()]
+            for j, b_kj in zip(self.masks, b_row if b_copy else (), strict=False):
+                simd.store(self._at(b_copy or b, k.index, j), b_kj)
+            for matrix, floats in upcoming:
+                for j in range(0, floats, LINE):
+                    simd.prefetch(self._at(matrix, k.index, j))
+            for i, row_totals in enumerate(self.totals):
+                a_ik = simd.broadcast(self._at(a, i, k.index))
+                for b_kj, total in zip(b_row, row_totals.values(), strict=True):
+                    builder.store(simd.fma(a_ik, b_kj, builder.load(total)), total)
+
+    def add_to(self, c: Matrix, sign: ir.Value | None = None) -> None:
+        builder, simd = self.builder, self.simd
+        for i, row_totals in enumerate(self.totals):
+            for j, mask in self.masks.items():
+                c_ij, total = self._at(c, i, j), builder.load(row_totals[j])
+                old = simd.load(c_ij, mask)
+                new = simd.fma(sign, total, old) if sign else builder.fadd(old, total)
+                simd.store(c_ij, new, mask)
+
+    def _at(self, matrix: Matrix, i: int | ir.Value, j: int | ir.Value) -> ir.Value:
+        down, across = (
+            self.builder.mul(step, INT64(n) if isinstance(n, int) else n)
+            for step, n in ((matrix.row_step, i), (matrix.column_step, j))
+        )
+        return self.simd.at(self.simd.at(matrix.start, across), down)
+
+
+def ahead_in(builder: ir.IRBuilder, a_panel: Matrix) -> tuple[Matrix, int]:
+    return Matrix(builder.gep(a_panel.start, [INT64(A_LOOKAHEAD)]), a_panel.column_step), 1
+
+
 def emit_microkernel(
     builder: ir.IRBuilder,
     block: RegisterBlock,
@@ -51,32 +129,11 @@ def emit_microkernel(
     c_stride: ir.Value,
 ) -> None:
     """Emit `c += a_panel.T @ b_panel`, for panels of `depth` rows."""
-    simd = Vectors(builder, block.lanes)
-    width = block.vectors * block.lanes
-    columns = range(0, width, block.lanes)
-    c_rows = [simd.at(c, builder.mul(c_stride, INT64(i))) for i in range(block.rows)]
-    # LLVM promotes these stack slots to registers.
-    totals = [[cgutils.alloca_once_value(builder, simd.zero) for _ in columns] for _ in c_rows]
-
-    # C is not needed until the end, so it can come from memory while the loop runs.
-    for c_row in c_rows:
-        for j in [*range(0, width, LINE), width - 1]:
-            simd.prefetch(simd.at(c_row, j))
-
-    with cgutils.for_range(builder, depth) as k:
-        b_k = simd.at(b_panel, builder.mul(k.index, INT64(width)))
-        b_row = [simd.load(simd.at(b_k, j)) for j in columns]
-        a_k = simd.at(a_panel, builder.mul(k.index, INT64(block.rows)))
-        simd.prefetch(simd.at(a_k, A_LOOKAHEAD))
-        for i, row_totals in enumerate(totals):
-            a_ik = simd.broadcast(simd.at(a_k, i))
-            for b_kj, total in zip(b_row, row_totals, strict=True):
-                builder.store(simd.fma(a_ik, b_kj, builder.load(total)), total)
-
-    for c_row, row_totals in zip(c_rows, totals, strict=True):
-        for j, total in zip(columns, row_totals, strict=True):
-            c_ij = simd.at(c_row, j)
-            simd.store(c_ij, builder.fadd(simd.load(c_ij), builder.load(total)))
+    kernel = Microkernel(builder, block)
+    kernel.prefetch(Matrix(c, c_stride))
+    a, b = Matrix(a_panel, INT64(1), INT64(block.rows)), Matrix(b_panel, INT64(kernel.width))
+    kernel.multiply(a, b, depth, [ahead_in(builder, a)])
+    kernel.add_to(Matrix(c, c_stride))
 
 
 @intrinsic

@@ -45,12 +45,14 @@ def pack_a(a: np.ndarray, i0: int, i1: int, k0: int, k1: int, panels: np.ndarray
 
 
 @uncounted
-def pack_b(b: np.ndarray, k0: int, k1: int, j0: int, j1: int, panels: np.ndarray) -> None:
+def pack_b(
+    b: np.ndarray, k0: int, k1: int, j0: int, j1: int, panels: np.ndarray, ahead: int = B_LOOKAHEAD
+) -> None:
     """Copy `b[k0:k1, j0:j1]` to `panels[q, k, j]`."""
     whole, rest = divmod(j1 - j0, NR)
     for k in range(k1 - k0):
-        for j in range(j0, j1, LINE):
-            prefetch(b, k0 + k + B_LOOKAHEAD, j)
+        for j in range(j0, j1 if ahead else j0, LINE):
+            prefetch(b, k0 + k + ahead, j)
         for q in range(whole):
             copy_floats(b[k0 + k, j0 + q * NR :], panels[q, k], NR)
         if rest:

@@ -23,16 +23,34 @@ class Vectors:
     def at(self, pointer: ir.Value, offset: int | ir.Value) -> ir.Value:
         return self.builder.gep(pointer, [INT64(offset) if isinstance(offset, int) else offset])
 
-    def load(self, pointer: ir.Value) -> ir.Value:
-        return self.builder.load(self.builder.bitcast(pointer, self.type.as_pointer()), align=4)
+    def load(self, pointer: ir.Value, mask: ir.Value | None = None) -> ir.Value:
+        """Memory under a lane that is masked off is not touched."""
+        address = self.builder.bitcast(pointer, self.type.as_pointer())
+        if mask is None:
+            return self.builder.load(address, align=4)
+        name = f"llvm.masked.load.v{self.type.count}f32.p0"
+        return self._call(name, self.type, address, INT32(4), mask, self.zero)
 
-    def store(self, pointer: ir.Value, value: ir.Value) -> None:
-        self.builder.store(value, self.builder.bitcast(pointer, self.type.as_pointer()), align=4)
+    def store(self, pointer: ir.Value, value: ir.Value, mask: ir.Value | None = None) -> None:
+        address = self.builder.bitcast(pointer, self.type.as_pointer())
+        if mask is None:
+            self.builder.store(value, address, align=4)
+        else:
+            name = f"llvm.masked.store.v{self.type.count}f32.p0"
+            self._call(name, ir.VoidType(), value, address, INT32(4), mask)
 
-    def broadcast(self, pointer: ir.Value) -> ir.Value:
-        first = self.builder.insert_element(self.zero, self.builder.load(pointer), INT32(0))
+    def first_lanes(self, count: ir.Value) -> ir.Value:
+        lanes = ir.Constant(ir.VectorType(INT32, self.type.count), list(range(self.type.count)))
+        return self.builder.icmp_signed("<", lanes, self.repeat(self.builder.trunc(count, INT32)))
+
+    def repeat(self, value: ir.Value) -> ir.Value:
+        empty = ir.Constant(ir.VectorType(value.type, self.type.count), None)
+        first = self.builder.insert_element(empty, value, INT32(0))
         lane_zero = ir.Constant(ir.VectorType(INT32, self.type.count), None)
         return self.builder.shuffle_vector(first, first, lane_zero)
+
+    def broadcast(self, pointer: ir.Value) -> ir.Value:
+        return self.repeat(self.builder.load(pointer))
 
     def fma(self, x: ir.Value, y: ir.Value, total: ir.Value) -> ir.Value:
         # One FMA wherever the CPU has them. `llvm.fma` would call libm where it has not.

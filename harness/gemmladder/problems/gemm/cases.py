@@ -55,6 +55,13 @@ LARGE = [
     Case(Shape.cube(1000), inputs.sparse),
 ]
 
+# For a kernel that declares Strassen's bound: sizes at which it takes one level, and then two.
+RECURSIVE = [
+    Case(Shape(2051, 2049, 2053), inputs.signed),
+    Case(Shape(2050, 2061, 2048), inputs.integers),
+    Case(Shape(4099, 4098, 4097), inputs.integers),
+]
+
 # An emulated GPU does a few million FMAs in a tenth of a second, so long axes come one at a time.
 _EMULATED = _shapes("2x3x5 31x37x41 64 67x64x64 64x68x64 64x64x69 96x48x192 136x152x72 259x267x19")
 _EMULATED += _shapes("4211x5x7 3x4201x6 5x3x2053")

@@ -9,6 +9,7 @@ import numpy as np
 from gemmladder.problems.gemm.shape import Shape
 
 Generator = np.random.Generator
+SIGNED = "signed values"
 EXACT_LIMIT = 2**24  # float32 holds every integer up to here
 
 
@@ -43,7 +44,7 @@ def _uniform(rng: Generator, *size: int) -> np.ndarray:
 
 def signed(shape: Shape, rng: Generator, *stack: int) -> Inputs:
     m, n, k = shape
-    return Inputs(_uniform(rng, *stack, m, k), _uniform(rng, *stack, k, n), "signed values")
+    return Inputs(_uniform(rng, *stack, m, k), _uniform(rng, *stack, k, n), SIGNED)
 
 
 def positive(shape: Shape, rng: Generator) -> Inputs:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmladder.problems.gemm.inputs import Inputs
-from gemmladder.problems.rounding import sum_bound
+from gemmladder.problems.rounding import ROUNDOFF, SMALLEST_NORMAL, sum_bound
 
+STRASSEN_GROWTH = 144  # 12 for each of two levels
 FOLD = 64  # columns to a checksum
 SAMPLED_ROWS = 8
 SLAB = 2**22  # elements of an operand that are held in float64 at a time
@@ -34,23 +35,41 @@ class Comparison(NamedTuple):
         return float(np.max(self.error[inexact] / self.bound[inexact], initial=0))
 
 
-def compare(inputs: Inputs, c: np.ndarray) -> Comparison:
-    """Compare every element of `c` with the reference."""
+def compare(inputs: Inputs, c: np.ndarray, allowance: float = 0) -> Comparison:
+    """Compare every element of `c` with the reference. `allowance` widens each bound."""
     expected, magnitude = np.zeros(c.shape), np.zeros(c.shape)
     for a, b in _slabs(inputs):
         expected += a @ b
         magnitude += abs(a) @ abs(b)
-    return Comparison(c, expected, magnitude, _bound(inputs, magnitude))
+    return Comparison(c, expected, magnitude, _bound(inputs, magnitude) + allowance)
 
 
-def looks_right(inputs: Inputs, c: np.ndarray, rng: np.random.Generator) -> bool:
+def declared_allowance(inputs: Inputs, declared: str | None) -> float:
+    """Strassen mixes far-apart elements, so only norms bound it. docs/checking.md derives this."""
+    if declared != "strassen" or inputs.exact:
+        return 0
+    terms = inputs.shape.k / 4  # in a product two levels down
+    largest = float(abs(inputs.a).max()) * float(abs(inputs.b).max())
+    return STRASSEN_GROWTH * (terms + 8) * ROUNDOFF * largest
+
+
+def error_ulps(inputs: Inputs, c: np.ndarray) -> float:
+    """The worst error in the first and last rows, in roundoffs of |A| @ |B|."""
+    rows = np.unique([0, -1 % inputs.shape.m])
+    ends = compare(inputs._replace(a=inputs.a[..., rows, :]), c[..., rows, :])
+    return float(np.max(ends.error / np.maximum(ends.magnitude, SMALLEST_NORMAL)) / ROUNDOFF)
+
+
+def looks_right(
+    inputs: Inputs, c: np.ndarray, rng: np.random.Generator, allowance: float = 0
+) -> bool:
     """A screen that costs a small part of `compare`, and never doubts a right result.
 
     A few rows are compared in full. Every other element enters a checksum with a random sign.
     """
     m, n, _ = inputs.shape
     rows = np.unique([*rng.integers(m, size=SAMPLED_ROWS), m - 1])
-    if compare(inputs._replace(a=inputs.a[..., rows, :]), c[..., rows, :]).wrong.any():
+    if compare(inputs._replace(a=inputs.a[..., rows, :]), c[..., rows, :], allowance).wrong.any():
         return False
 
     signs = rng.choice(np.array([-1, 1], np.float32), n)
@@ -64,7 +83,8 @@ def looks_right(inputs: Inputs, c: np.ndarray, rng: np.random.Generator) -> bool
     for a, b in _slabs(inputs):
         expected += a @ fold(b * signs)
         magnitude += abs(a) @ fold(abs(b))
-    return not Comparison(got, expected, magnitude, _bound(inputs, magnitude)).wrong.any()
+    bound = _bound(inputs, magnitude) + FOLD * allowance
+    return not Comparison(got, expected, magnitude, bound).wrong.any()
 
 
 def _slabs(inputs: Inputs) -> Iterator[tuple[np.ndarray, np.ndarray]]:

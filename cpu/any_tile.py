@@ -1,0 +1,199 @@
+"""A tile of any size, from operands that are packed or left where they are.
+
+The microkernel is emitted once for each shape of block that an edge can leave. A `cfunc` is called
+through a pointer, so Numba does not optimise them all again for each function above it.
+"""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from microkernel import BLOCK, MR, NR, Matrix, Microkernel, RegisterBlock, ahead_in
+from numba import cfunc, typeof, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+from packing import uncounted
+from simd import FLOAT, INT64
+
+BYTES = 4
+HEIGHTS = (MR, *(rows for rows in (4, 2, 1) if rows < MR))
+
+
+class Operand(NamedTuple):
+    """An address, and the floats between its register blocks, its rows and its columns."""
+
+    address: Any
+    block_step: int
+    row_step: int
+    column_step: int
+
+
+@uncounted
+def in_place(matrix: np.ndarray, i: int, j: int, block_step: int = NR) -> Operand:
+    width = matrix.shape[1]
+    return Operand(np.intp(matrix.ctypes.data) + BYTES * (i * width + j), block_step, width, 1)
+
+
+@uncounted
+def packed_a(panels: np.ndarray) -> Operand:
+    return Operand(np.intp(panels.ctypes.data), panels.shape[1] * MR, 1, MR)
+
+
+@uncounted
+def packed_b(panels: np.ndarray) -> Operand:
+    return Operand(np.intp(panels.ctypes.data), panels.shape[1] * NR, NR, 1)
+
+
+@uncounted
+def moved(operand: Operand, floats: int) -> Operand:
+    address, block_step, row_step, column_step = operand
+    return Operand(address + BYTES * floats, block_step, row_step, column_step)
+
+
+def block_shapes(block: RegisterBlock, rows: int) -> list[tuple[RegisterBlock, bool]]:
+    """Each with whether its last vector is masked. The narrowest comes first."""
+    edges = [RegisterBlock(rows, vectors, block.lanes) for vectors in range(1, block.vectors + 1)]
+    half = [RegisterBlock(rows, 1, block.lanes // 2)] * (block.lanes > 8)
+    return [(shape, is_masked) for shape in half + edges for is_masked in (True, False)]
+
+
+def emit_block(kernel: Microkernel, c: Matrix, targets: Any, multiply: Callable[[], None]) -> None:
+    """Each row of the array `targets` is an offset in C, and the sign with which it is added."""
+    builder = kernel.builder
+    count = builder.extract_value(targets.shape, 0)
+
+    def target(number: ir.Value) -> tuple[Matrix, ir.Value]:
+        pair = builder.gep(targets.data, [builder.mul(number, INT64(2))])
+        offset, sign = builder.load(pair), builder.load(builder.gep(pair, [INT64(1)]))
+        return c._replace(start=builder.gep(c.start, [offset])), builder.sitofp(sign, FLOAT)
+
+    with cgutils.for_range(builder, count) as each:
+        kernel.prefetch(target(each.index)[0])
+    multiply()
+    with cgutils.for_range(builder, count) as each:
+        place, sign = target(each.index)
+        kernel.add_to(place, kernel.simd.repeat(sign))
+
+
+class _Cases:
+    """Emits a row of blocks once for each shape and layout, behind the test that chooses it."""
+
+    def __init__(
+        self, builder: ir.IRBuilder, sizes: ir.Value, operands: ir.Value, targets: Any
+    ) -> None:
+        self.builder, self.targets = builder, targets
+        self.blocks, self.rows, self.columns, self.depth = cgutils.unpack_tuple(builder, sizes)
+        self.a, self.b, self.c, self.b_copy, self.upcoming = (
+            Operand(*cgutils.unpack_tuple(builder, one))
+            for one in cgutils.unpack_tuple(builder, operands)
+        )
+        self.done = builder.append_basic_block()
+
+    def emit_all(self) -> None:
+        # The commonest come first, with their steps as constants.
+        a_packed, b_packed = (
+            self._is(self.a.column_step, "==", MR),
+            self._is(self.b.row_step, "==", NR),
+        )
+        is_quiet = self._is(self.upcoming.address, "==", 0)
+        self._emit(BLOCK, False, "packed", a_packed, b_packed, is_quiet)
+        self._emit(BLOCK, False, "in place", self._is(self.a.column_step, "==", 1), is_quiet)
+        self._emit(BLOCK, False, "packing", self._is(self.b_copy.address, "!=", 0))
+        self._emit(BLOCK, False, "streaming", a_packed, b_packed)
+        for height in HEIGHTS:
+            for shape, is_masked in block_shapes(BLOCK, height):
+                self._emit(shape, is_masked, "any")
+        self.builder.branch(self.done)
+        self.builder.position_at_end(self.done)
+
+    def _emit(self, shape: RegisterBlock, is_masked: bool, layout: str, *tests: ir.Value) -> None:
+        builder, width = self.builder, shape.vectors * shape.lanes
+        fits = (
+            self._is(self.rows, "==", shape.rows),
+            self._is(self.columns, "<" if is_masked else "==", width),
+        )
+        with builder.if_then(reduce(builder.and_, (*fits, *tests))):
+            with cgutils.for_range(
+                builder, self.blocks if width == NR and not is_masked else INT64(1)
+            ) as q:
+                b, c, b_copy, upcoming = (
+                    self._block(one, q.index)
+                    for one in (self.b, self.c, self.b_copy, self.upcoming)
+                )
+                a_steps = {"any": self.a[2:], "in place": (self.a.row_step, INT64(1))}
+                a = Matrix(
+                    self._block(self.a, INT64(0)).start, *a_steps.get(layout, (INT64(1), INT64(MR)))
+                )
+                b = Matrix(b.start, INT64(NR)) if layout in ("packed", "streaming") else b
+                is_quiet = layout == "in place" or is_masked or width < NR
+                is_null = self._is(self.upcoming.address, "==", 0)  # which would miss the TLB
+                upcoming = upcoming._replace(start=builder.select(is_null, a.start, upcoming.start))
+                ahead = (
+                    [ahead_in(builder, a)]
+                    if layout == "packed"
+                    else [(upcoming, NR)] * (not is_quiet)
+                )
+                copy = Matrix(b_copy.start, INT64(NR)) if layout == "packing" else None
+                kernel = Microkernel(builder, shape, self.columns if is_masked else None)
+                multiply = partial(kernel.multiply, a, b, self.depth, ahead, copy)
+                emit_block(kernel, c, self.targets, multiply)
+            builder.branch(self.done)
+
+    def _is(self, value: ir.Value, how: str, number: int) -> ir.Value:
+        return self.builder.icmp_signed(how, value, INT64(number))
+
+    def _block(self, operand: Operand, q: ir.Value) -> Matrix:
+        start = self.builder.inttoptr(operand.address, FLOAT.as_pointer())
+        return Matrix(
+            self.builder.gep(start, [self.builder.mul(q, operand.block_step)]), operand.row_step
+        )
+
+
+@intrinsic
+def _blocks(
+    typing_context: Any, sizes: Any, operands: Any, targets: Any
+) -> tuple[Any, Callable[..., None]]:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        target_array = context.make_array(targets)(context, builder, args[2])
+        _Cases(builder, args[0], args[1], target_array).emit_all()
+
+    return types.void(sizes, operands, targets), generate
+
+
+NOWHERE = Operand(0, 0, 0, 0)
+_SIZES, _OPERAND = types.UniTuple(types.intp, 3), typeof(NOWHERE)
+_TARGETS = types.Array(types.int64, 2, "C", readonly=True)
+
+
+@cfunc(types.void(_SIZES, *[_OPERAND] * 3, _TARGETS, _OPERAND, _OPERAND), _nrt=False)
+def multiply_tile(
+    sizes: tuple[int, int, int],
+    a: Operand,
+    b: Operand,
+    c: Operand,
+    targets: np.ndarray,
+    b_copy: Operand,
+    upcoming: Operand,
+) -> None:
+    """Add `a @ b` to each of the targets in `c`, with its sign. The last two can be NOWHERE.
+
+    The first row of blocks packs `b` into `b_copy` for the others. Each row of blocks prefetches a
+    share of `upcoming`, and the shares lie a `column_step` apart.
+    """
+    (rows, columns, depth), i = sizes, 0
+    whole, rest = divmod(columns, NR)
+    while i < rows:
+        p, within = divmod(i, MR)
+        left = min(rows - i, MR - within)
+        height = MR if left == MR else 4 if left >= 4 else 2 if left >= 2 else 1
+        a_rows, c_rows = moved(a, p * a.block_step + within * a.row_step), moved(c, i * c.row_step)
+        source = b_copy if p and b_copy.address else b
+        ahead = moved(upcoming, p * upcoming.column_step)
+        wide = a_rows, source, c_rows, NOWHERE if p else b_copy, ahead
+        edge = a_rows, moved(b, whole * b.block_step), moved(c_rows, whole * NR), NOWHERE, NOWHERE
+        for blocks, width, operands in ((whole, NR, wide), (1, rest, edge)):
+            if blocks and width:
+                _blocks((blocks, height, width, depth), operands, targets)
+        i += height

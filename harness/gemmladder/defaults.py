@@ -23,5 +23,6 @@ IMAGE_SIZES = (32, 64, 128, 224, 448)
 CHANNELS = (128, 256, 384, 512)
 
 RESULTS = Path("report/results")
+NOTES = Path("report/notes")
 OUT = Path("report/out")
 VALIDATION = Path("report/gpu-validation")

@@ -1,11 +1,14 @@
-"""Writing a file so that it is either whole or absent."""
+"""Reading a file as people save it, and writing one so that it is either whole or absent."""
 
+import codecs
 import os
 import re
 import secrets
 from pathlib import Path
 
 from gemmladder.errors import HarnessError
+
+MAX_TEXT_BYTES = 2**20
 
 
 def make_folder(folder: Path) -> None:
@@ -30,6 +33,24 @@ def write_atomically(path: Path, content: bytes) -> None:
         raise HarnessError(f"cannot write {path}: {error.strerror}") from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def read_text(path: Path) -> str:
+    """A file that a person wrote, in whichever encoding their editor chose."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise HarnessError(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > MAX_TEXT_BYTES:
+        raise HarnessError(f"{path} is over the limit of 1 MiB")
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError as error:  # a legacy code page cannot be told from another
+        line = data.count(b"\n", 0, error.start) + 1
+        raise HarnessError(f"{path}, line {line}: it is not UTF-8. Save it as that") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def file_stem(text: str) -> str:

@@ -80,7 +80,7 @@ def _measure(
     return command.bench() if context.info_name == "bench" and not inputs else command.profile()
 
 
-@app.command("all", help="Run every study, and write the charts and tables.")
+@app.command("all", help="Run every study, and write the report.")
 @app.command("sweep", help="Time every combination that a kernel lists in SWEEP.")
 @app.command("scaling", help="O1, the top levels and BLAS, by size and by threads.")
 @app.command("ablation", help="Each level's speedup over O0.")
@@ -115,14 +115,32 @@ def _study(
 
 @app.command()
 def report(
-    results: flags.Results = defaults.RESULTS,
+    results: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Stored results. Give it again to merge machines."),
+    ] = None,
     out: flags.Out = defaults.OUT,
+    notes: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="[default: report/notes]")
+    ] = None,
+    title: flags.Cover = None,
+    author: flags.Cover = None,
+    id: flags.Cover = None,
     json: flags.Json = False,
 ) -> int:
-    """Redraw the charts and tables from stored results."""
-    from gemmladder.cli.studies import redraw
+    """Write the report from stored results, measuring nothing."""
+    from gemmladder.cli.reporting import redraw
 
-    return redraw(results, out, json)
+    cover = {"title": title, "author": author, "id": id}
+    return redraw(results or [defaults.RESULTS], out, notes, cover, json)
+
+
+@app.command()
+def compare(old: flags.Run, new: flags.Run, json: flags.Json = False) -> int:
+    """Which kernels got faster or slower, beyond noise?"""
+    from gemmladder.cli.reporting import compare
+
+    return compare(old, new, json)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})

@@ -43,7 +43,10 @@ def _choose(path: Path | None, folder: Path) -> "Kernel":
 
     if path := path or next(filter(Path.is_file, map(Path, COURSE_FILES)), None):
         return kernel_for("npu", path)
-    return max(reversed(ladder_for("npu", folder)), key=lambda level: not level.error_bound)
+    return max(
+        reversed(ladder_for("npu", folder)),
+        key=lambda one: (not one.is_unwritten, not one.error_bound),
+    )
 
 
 def main(folder: Path) -> NoReturn:

@@ -38,7 +38,7 @@ def main(track_name: str, folder: Path) -> NoReturn:
         from gemmladder.cli.command import Command
         from gemmladder.problems.gemm.shape import Shape
         from gemmladder.report.view import PEERS
-        from gemmladder.results.records import KernelRecord
+        from gemmladder.results.records import NOT_WRITTEN, KernelRecord
         from gemmladder.runner.kernels import Kernel
         from gemmladder.runner.timing import Effort, require_memory
         from gemmladder.tracks import Point, ladder_for, open_track
@@ -55,6 +55,9 @@ def main(track_name: str, folder: Path) -> NoReturn:
                 shape = Shape.parse("x".join(sizes or [COUNTED_SHAPE]))
             for level in [Kernel.at(kernel)] if kernel else ladder_for(track_name, folder):
                 display.say(f"checking {level.info.name}")
+                if level.is_unwritten:
+                    display.say(f"  {NOT_WRITTEN}", "dim")
+                    continue
                 check = track.check(level)
                 point = (
                     Point(level, shape, count)

@@ -7,7 +7,7 @@ from pathlib import Path
 from gemmladder import defaults
 from gemmladder.cli.command import Command
 from gemmladder.cli.progress import StudyProgress
-from gemmladder.cli.studies import open_store, publish
+from gemmladder.cli.reporting import Publisher, open_store
 from gemmladder.errors import HarnessError
 from gemmladder.files import write_atomically
 from gemmladder.report.tables import as_markdown
@@ -54,11 +54,11 @@ class ValidateCommand(Command):
                 ),
                 gpu_plans.grid("tiles", forced, sizes or TUNING_SIZES),
             ]
-            store = open_store(out / "results", self.display)
+            store = open_store([out / "results"], self.display)
             run = StudyRun(track, store, BUDGET, True, StudyProgress(self.display, "gpu"))
             plans = run.run([study for study in studies if study.points])
         table = comparison(ladder, self.options, track.arch)
         self.display.table(table)
         write_atomically(out / "emulator_against_device.md", as_markdown(table).encode())
-        failed = publish(plans, store, out, self.display)
+        failed = Publisher(store, out, self.display).publish(plans, whole=False)
         return int(failed or any(row[1] == "failed" for row in table.rows))

@@ -1,4 +1,4 @@
-"""`ablation`, `scaling`, `sweep`, `all` and `report`."""
+"""`ablation`, `scaling`, `sweep` and `all`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -6,13 +6,11 @@ from pathlib import Path
 
 from gemmladder import defaults
 from gemmladder.cli.command import Command
-from gemmladder.cli.display import Display
 from gemmladder.cli.progress import StudyProgress
+from gemmladder.cli.reporting import Publisher, open_store
 from gemmladder.errors import HarnessError, Unavailable
 from gemmladder.files import make_folder
 from gemmladder.problems.gemm.shape import Shape
-from gemmladder.report.tables import table_of
-from gemmladder.report.view import View
 from gemmladder.results.records import Plan
 from gemmladder.results.store import Store
 from gemmladder.runner.kernels import Kernel, built_in_ladders
@@ -55,7 +53,7 @@ class StudyCommand(Command):
         results, out = Path(self.results), Path(self.out)
         make_folder(results)
         make_folder(out)
-        store, done = open_store(results, self.display), []
+        store, done = open_store([results], self.display), []
         for track, ladder in ladders.items():
             # Beside other tracks, the sizes are those of matrices.
             own_sizes = [] if track == "npu" and len(ladders) > 1 else sizes
@@ -65,7 +63,7 @@ class StudyCommand(Command):
                 if len(ladders) == 1:
                     raise
                 self.display.warn(f"skipped: {error}")
-        return int(publish(done, store, out, self.display))
+        return int(Publisher(store, out, self.display).publish(done, whole=name == "all"))
 
     def _run_track(
         self, name: str, track_name: str, ladder: list[Kernel], sizes: list[int], store: Store
@@ -102,44 +100,3 @@ class StudyCommand(Command):
         folder = Path(self.kernels) if self.kernels else built_in_ladders()
         tracks = [self.track] if self.track else tracks_in(folder)
         return {track: ladder_for(track, folder) for track in tracks}
-
-
-def redraw(results: Path, out: Path, json: bool) -> int:
-    display = Display(json)
-    store = open_store(results, display)
-    if not store.plans:
-        raise HarnessError(f"{results} holds no studies: run `make report` or `gemmladder all`")
-    publish(list(store.plans.values()), store, out, display)
-    return 0
-
-
-def open_store(folder: Path, display: Display) -> Store:
-    store = Store(folder)
-    for warning in store.warnings:
-        display.warn(warning)
-    return store
-
-
-def publish(done: list[Plan], store: Store, out: Path, display: Display) -> bool:
-    """Has any kernel failed?"""
-    from gemmladder.report.write import write_report
-
-    views = [View.of(plan, store) for plan in done]
-    for view in views:
-        display.table(table_of(view))
-    files = write_report(views, out)
-    display.say(f"\nCharts and tables are in {out}, and the results in {store.folder}.")
-    studies = [
-        {
-            "track": plan.track,
-            "study": plan.study,
-            "points": [
-                timing.model_dump(mode="json")
-                for point in plan.points
-                if (timing := store.timings.get(plan.key_of(point)))
-            ],
-        }
-        for plan in done
-    ]
-    display.document({"studies": studies, "files": list(map(str, files))})
-    return any(cell.status == "failed" for view in views for cell in view.cells)

@@ -16,13 +16,17 @@ from gemmladder.units import duration, figure
 Reading = Callable[[Timing | Speed], float | None]
 
 
-def render(view: View) -> dict[str, bytes]:
-    """The study's chart, by file extension."""
+def study_chart(view: View) -> Figure:
     draw = {"ablation": _ablation, "scaling": _scaling, "threads": _threads, "sweep": _sweep}
-    draw |= {"channels": _scaling, "cublas": _against_peer, "tiles": _against_peer}
+    draw |= {
+        "matmul": _ablation,
+        "channels": _scaling,
+        "cublas": _against_peer,
+        "tiles": _against_peer,
+    }
     if view.is_counted:
         draw = {"ablation": counted_bars, "scaling": counted_curves, "sweep": counted_bars}
-    return style.render(lambda: draw[view.plan.study](view), ["png", "svg"])
+    return draw[view.plan.study](view)
 
 
 def _key(view: View, extrapolated: str) -> str:
@@ -45,7 +49,8 @@ def _ablation(view: View) -> Figure:
         axes.set_xlabel(
             f"speedup over {base} (×)" if cells[0].timing else f"GFLOP/s ({base} has no time)"
         )
-        axes.set_yticks(range(len(cells)), [level_name(cell.kernel) for cell in cells])
+        is_first = axes.get_subplotspec().is_first_col()  # type: ignore[union-attr]
+        axes.set_yticks(range(len(cells)), [view.name(cell) * is_first for cell in cells])
         axes.set_ylim(len(cells) - 0.5, -0.5)
         axes.set_xlim(0, 1.5 * max(axes.dataLim.x1, 1e-3) if view.timings else 1)
         axes.grid(axis="x")
@@ -55,7 +60,9 @@ def _ablation(view: View) -> Figure:
 def _ablation_bar(axes: Axes, row: int, view: View, cell: Cell) -> None:
     timing = cell.timing
     if not (timing and timing.seconds and timing.gflops):
-        style.label(axes, 0, row, cell.status, style.ALARM)
+        style.label(
+            axes, 0, row, cell.status, style.ALARM if cell.status == "failed" else style.FAINT
+        )
         return
     speedup = view.speedup(cell)
     value, source = speedup or (timing.gflops, cell.status)
@@ -106,7 +113,7 @@ def _against_peer(view: View) -> Figure:
             text, colour = (f"{figure(share)}%", style.INK) if share else (cell.status, style.ALARM)
             style.label(axes, share, row, text, colour)
         axes.axvline(100, color=style.INK, linestyle="--", linewidth=1)
-        axes.set_yticks(range(len(cells)), [level_name(cell.kernel, True) for cell in cells])
+        axes.set_yticks(range(len(cells)), [view.name(cell, True) for cell in cells])
         axes.set(title=conditions, xlabel=f"share of {view.peer}'s speed (%)")
         axes.set(xlim=(0, 1.25 * max(100, *shares)), ylim=(len(cells) - 0.5, -0.5))
     return chart
@@ -193,7 +200,7 @@ def _sweep(view: View) -> Figure:
     tallest = max(len({_coordinates(cell)[0] for cell in cells}) for cells in groups)
     chart, panels = style.new_figure(view, len(groups), key, max(2.8, 1 + 0.3 * tallest))
     for axes, cells in zip(panels, groups, strict=True):
-        _heat_map(axes, cells, view.panel(cells[0]))
+        _heat_map(axes, cells, f"{view.name(cells[0])}, {view.panel(cells[0])}")
     return chart
 
 
@@ -203,7 +210,7 @@ def _coordinates(cell: Cell) -> tuple[str, str]:
     return ", ".join(down), across
 
 
-def _heat_map(axes: Axes, cells: list[Cell], conditions: str) -> None:
+def _heat_map(axes: Axes, cells: list[Cell], title: str) -> None:
     coordinates = list(map(_coordinates, cells))
     rows, columns = (list(dict.fromkeys(axis)) for axis in zip(*coordinates, strict=True))
     rates = [(cell.timing and cell.timing.gflops) or 0 for cell in cells]
@@ -220,6 +227,6 @@ def _heat_map(axes: Axes, cells: list[Cell], conditions: str) -> None:
     axes.set_xticks(range(len(columns)), columns)
     axes.set_yticks(range(len(rows)), rows)
     axes.set(xlabel=across_name, ylabel=", ".join(down_names))
-    axes.set_title(f"{level_name(cells[0].kernel)}, {conditions}")
+    axes.set_title(title)
     axes.spines[:].set_visible(False)
     axes.tick_params(length=0)

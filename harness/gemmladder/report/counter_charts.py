@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from gemmladder.report import style
 from gemmladder.report.counter_tables import MEASURES, UNIT
-from gemmladder.report.view import View, level_name
+from gemmladder.report.view import View
 from gemmladder.units import figure
 
 KEY = f"Counted by the emulator, {UNIT}. Times, the ratio to cuBLAS and a winner need a GPU."
@@ -18,7 +18,7 @@ def counted_bars(view: View) -> Figure:
     cells = [cell for cell in view.cells if cell.size == view.sizes[-1]]
     key = f"M = N = K = {view.sizes[-1]}. {KEY}"
     chart, panels = style.new_figure(view, len(MEASURES), key, 0.9 + 0.24 * len(cells))
-    names = [level_name(cell.kernel, with_parameters=True) for cell in cells]
+    names = [view.name(cell, with_parameters=True) for cell in cells]
     for number, (axes, (name, measure)) in enumerate(zip(panels, MEASURES.items(), strict=True)):
         values = [measure(cell.counters) if cell.counters else 0 for cell in cells]
         drawn = [value for value in values if value] or [1]

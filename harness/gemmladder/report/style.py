@@ -4,13 +4,17 @@ import io
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.font_manager import FontProperties, fontManager
+from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from gemmladder.report.tables import title
 from gemmladder.report.view import View
@@ -33,6 +37,7 @@ SETTINGS: dict[Any, Any] = {
 # Okabe and Ito's palette, which colour-blind readers can tell apart. Markers serve in greyscale.
 COLOURS = ("#999999", "#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#0072B2", "#D55E00", "#6B5B00")
 MARKERS = "PovD^s<>"
+FIRST_CJK = "\u2e80"
 INK, FAINT, ALARM = "#222222", "#666666", "#B2182B"
 
 
@@ -67,15 +72,36 @@ def render(draw: Callable[[], Figure], extensions: Sequence[str]) -> dict[str, b
     with matplotlib.rc_context(SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         chart = draw()
+        _add_missing_glyphs(chart)
         for extension in extensions:
             image = io.BytesIO()
             metadata = {"Date": None} if extension == "svg" else None
             chart.savefig(image, format=extension, metadata=metadata)
             images[extension] = image.getvalue()
+            chart.set_layout_engine("none")  # once is enough, and it is half of the time
     return images
 
 
-def plain_numbers(axis: Axis) -> None:
+def font_folders() -> list[Path]:
+    """Matplotlib's own font, and one for Chinese, Japanese and Korean."""
+    return [Path(matplotlib.get_data_path(), "fonts", "ttf"), Path(str(files("noto_cjk_sans_otc")))]
+
+
+def _add_missing_glyphs(chart: Figure) -> None:
+    if wide := [
+        text for text in chart.findobj(Text) if max(text.get_text(), default="") >= FIRST_CJK
+    ]:
+        path = next(font_folders()[1].glob("*.ttc"))
+        fontManager.addfont(path)
+        for text in wide:
+            text.set_fontfamily(
+                ["DejaVu Sans", FontProperties(fname=path).get_name(), "sans-serif"]
+            )
+
+
+def plain_numbers(axis: Axis, dense: bool = False) -> None:
+    if dense:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
     axis.set_minor_formatter(NullFormatter())
 

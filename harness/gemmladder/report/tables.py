@@ -14,6 +14,7 @@ TITLES = {
     "scaling": "scaling by size",
     "threads": "scaling by threads",
     "channels": "scaling by channels",
+    "matmul": "matmul ladder",
     "cublas": "against cuBLAS",
     "sweep": "parameter sweep",
     "tiles": "tile sizes",
@@ -38,7 +39,8 @@ def table_of(view: View) -> Table:
 
 
 def _row(view: View, cell: Cell) -> dict[str, Value]:
-    timing, note = cell.timing, cell.note
+    timing = cell.timing
+    note = "; ".join(filter(None, ["stale" * (cell.kernel.name in view.stale), cell.note]))
     row: dict[str, Value] = {"kernel": cell.kernel.label, "size": cell.size}
     row |= {"threads": cell.threads} if view.plan.track == "cpu" else {"dtype": cell.dtype}
     if view.is_counted:
@@ -47,16 +49,17 @@ def _row(view: View, cell: Cell) -> dict[str, Value]:
         return {**row, **study_columns(cell.counters), "source": cell.status, "note": note}
     row["time (ms)"] = 1e3 * timing.seconds if timing and timing.seconds else None
     row["GFLOP/s"] = timing.gflops if timing else None
-    if view.plan.study in ("ablation", "threads"):
+    if view.plan.study in ("ablation", "matmul", "threads"):
         speedup, source = view.speedup(cell) or (None, cell.status)
         over_level = f"speedup over {level_name(view.cells[0].kernel).split()[0]}"
-        row[over_level if view.plan.study == "ablation" else "thread speedup"] = speedup
+        row["thread speedup" if view.plan.study == "threads" else over_level] = speedup
         if source != cell.status:
             note = "; ".join(filter(None, [f"speedup {source}", note]))
     if view.peer and view.plan.study != "sweep":
         row[f"{view.peer} GFLOP/s"] = timing.peer.gflops if timing and timing.peer else None
     if view.peer:
         row[f"ratio to {view.peer}"] = timing.ratio if timing else None
+        row["error (ulps)"] = timing.error_ulps if timing else None
     else:
         row["MFU (%)"] = 100 * timing.layer.mfu if timing and timing.layer else None
     return {**row, "source": cell.status, "note": note}
@@ -72,16 +75,22 @@ def is_numeric(table: Table, column: int) -> bool:
     return 2 * sum(isinstance(row[column], str) for row in table.rows) < len(table.rows)
 
 
-def as_markdown(table: Table) -> str:
+def as_markdown(table: Table, heading: str = "##") -> str:
     def line(values: list[Value] | list[str]) -> str:
-        return f"| {' | '.join(_escape(shown(value)) for value in values)} |"
+        return f"| {' | '.join(escape_markdown(shown(value)) for value in values)} |"
 
     rules = ["---:" if is_numeric(table, i) else "---" for i in range(len(table.columns))]
-    head = [f"## {table.title}", "", _escape(table.caption), "", line(table.columns), line(rules)]
+    head = [
+        f"{heading} {table.title}",
+        "",
+        *[escape_markdown(table.caption), ""] * bool(table.caption),
+        line(table.columns),
+        line(rules),
+    ]
     return "\n".join([*head, *map(line, table.rows)]) + "\n"
 
 
-def _escape(text: str) -> str:
+def escape_markdown(text: str) -> str:
     # An underscore inside a word is never emphasis, so kernel names stay readable.
     return re.sub(r"([\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
 
@@ -95,3 +104,35 @@ def as_csv(table: Table) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([table.columns, *(map(cell, row) for row in table.rows)])
     return text.getvalue()
+
+
+_LATEX = {
+    **{symbol: f"\\{symbol}" for symbol in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a row's end, these two would be read as its options
+    "*": "{*}",
+    "-": "-{}",
+}
+
+
+def as_latex(table: Table) -> str:
+    """A `tabular` that needs no package."""
+
+    def line(values: list[Value] | list[str]) -> str:
+        cells = (
+            " ".join(shown(value).split()).translate(str.maketrans(_LATEX)) for value in values
+        )
+        return " & ".join(cells) + r" \\"
+
+    def column(index: int) -> str:
+        is_long = any(len(shown(row[index])) > 40 for row in table.rows)
+        return "r" if is_numeric(table, index) else r"p{0.4\linewidth}" if is_long else "l"
+
+    head = [rf"\begin{{tabular}}{{{''.join(map(column, range(len(table.columns))))}}}", r"\hline"]
+    body = [line(table.columns), r"\hline", *map(line, table.rows)]
+    return "\n".join([*head, *body, r"\hline", r"\end{tabular}", ""])

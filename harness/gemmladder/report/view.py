@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gemmladder.results.figures import Counters
-from gemmladder.results.records import KernelInfo, Plan, Timing
+from gemmladder.results.records import NOT_WRITTEN, KernelInfo, Plan, Timing
 from gemmladder.results.store import Store
+from gemmladder.runner.kernels import is_stale
 from gemmladder.units import plural
 
 PEERS = {"cpu": "BLAS", "gpu": "cuBLAS"}
@@ -29,6 +30,7 @@ class Cell(NamedTuple):
 class View:
     plan: Plan
     cells: list[Cell]
+    stale: set[str]  # the kernels that have been edited since
 
     @classmethod
     def of(cls, plan: Plan, store: Store) -> "View":
@@ -48,11 +50,21 @@ class View:
                 cells.append(Cell(*place, "failed", None, failure.message))
             elif timing is None:
                 cells.append(Cell(*place, "not run", None, "run the study again to resume it"))
+            elif NOT_WRITTEN in timing.notes:
+                cells.append(Cell(*place, "not written", None, ""))
             elif timing.source is None:
                 cells.append(Cell(*place, "skipped", None, " ".join(timing.notes)))
             else:
                 cells.append(Cell(*place, timing.source, timing, _caveat(timing)))
-        return cls(plan, cells)
+        kernels = {point.kernel.name: point.kernel for point in plan.points}
+        return cls(
+            plan, cells, {name for name, one in kernels.items() if is_stale(one, plan.track)}
+        )
+
+    def name(self, cell: Cell, with_parameters: bool = False) -> str:
+        return level_name(cell.kernel, with_parameters) + " (stale)" * (
+            cell.kernel.name in self.stale
+        )
 
     @property
     def sizes(self) -> list[int]:
@@ -67,9 +79,9 @@ class View:
         names = dict.fromkeys(cell.kernel.name for cell in self.cells)
         return {name: [cell for cell in self.cells if cell.kernel.name == name] for name in names}
 
-    def speedup(self, cell: Cell) -> tuple[float, str] | None:
+    def speedup(self, cell: Cell, base: Cell | None = None) -> tuple[float, str] | None:
         """Over the first comparable point, with its source: the lowest level, or one thread."""
-        base = self.baseline(cell)
+        base = base or self.baseline(cell)
         if not (base.timing and base.timing.seconds and cell.timing and cell.timing.seconds):
             return None
         source = "extrapolated" if "extrapolated" in (base.status, cell.status) else cell.status
@@ -82,8 +94,10 @@ class View:
 
     def panel(self, cell: Cell) -> str:
         """The conditions that the levels of an ablation share."""
-        if self.plan.track == "npu":
+        if self.plan.is_conv:
             return f"{cell.dtype}, {cell.size}×{cell.size}"
+        if self.plan.track == "npu":
+            return f"{cell.dtype}, {'×'.join(map(str, self.plan.points[0].shape.values()))}"
         threads = f", up to {plural(cell.threads, 'thread')}" * (self.plan.track == "cpu")
         return f"M = N = K = {cell.size}{threads}"
 
@@ -110,7 +124,7 @@ class View:
         """One kernel's name, with the reason for any gap in its curve."""
         gaps = dict.fromkeys(cell.status for cell in cells if not cell.timing)
         dtype = [cells[0].dtype] * (self.plan.track == "gpu" and cells[0].dtype != "float32")
-        return level_name(cells[0].kernel) + "".join(f" ({word})" for word in (*dtype, *gaps))
+        return self.name(cells[0]) + "".join(f" ({word})" for word in (*dtype, *gaps))
 
     @property
     def is_counted(self) -> bool:

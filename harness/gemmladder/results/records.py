@@ -10,9 +10,12 @@ from pydantic import AwareDatetime, Field, model_validator
 from gemmladder.results.figures import Counters, HotLoop, Layer, Model, Roofline
 
 FORMAT_VERSION = 1
+NOT_WRITTEN = "It is not written yet."  # the note of a level that a starter left empty
 
 Source = Literal["measured", "counted", "modelled", "extrapolated"]
-StudyName = Literal["ablation", "scaling", "threads", "channels", "cublas", "sweep", "tiles"]
+StudyName = Literal[
+    "ablation", "scaling", "threads", "channels", "cublas", "sweep", "tiles", "matmul"
+]
 Parameters = dict[str, bool | int | float | str]
 Dimensions = dict[str, Annotated[int, Field(ge=1)]]
 Positive = Annotated[float, Field(gt=0)]
@@ -67,6 +70,7 @@ class KernelInfo(Model):
     source_hash: str
     parameters: Parameters = {}
     declares: dict[str, Any] = {}
+    idea: str = ""  # from its docstring
 
     @property
     def label(self) -> str:
@@ -154,6 +158,8 @@ class Timing(KernelRecord):
     noisy: bool | None = None
     peak_gflops: Positive | None = None
     peak_share: Positive | None = None
+    bandwidth_gb_s: Positive | None = None
+    error_ulps: float | None = None  # the worst of some rows, in roundoffs of |A| @ |B|
     extrapolated_from: Dimensions | None = None
     layer: Layer | None = None  # on the NPU
     counters: Counters | None = None  # in place of a time, where there is no GPU
@@ -194,10 +200,12 @@ class Plan(Record):
         return self
 
     @property
+    def is_conv(self) -> bool:
+        return self.track == "npu" and self.study != "matmul"
+
+    @property
     def size_axis(self) -> str:
-        return (
-            "in_channels" if self.study == "channels" else "height" if self.track == "npu" else "m"
-        )
+        return "in_channels" if self.study == "channels" else "height" if self.is_conv else "m"
 
     @property
     def key(self) -> str:

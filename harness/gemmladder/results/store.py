@@ -14,14 +14,18 @@ _STORED: TypeAdapter[Stored] = TypeAdapter(Annotated[Stored, Field(discriminator
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *others: Path) -> None:
+        """It writes only to the first. In place of a folder it can read one file."""
         self.folder = folder
         self.checks: dict[str, Check] = {}
         self.timings: dict[str, Timing] = {}
         self.plans: dict[str, Plan] = {}
         self.warnings: list[str] = []
         records = []
-        for path in sorted(folder.rglob("[!.]*.json")):
+        places = (
+            [place] if place.is_file() else place.rglob("[!.]*.json") for place in (folder, *others)
+        )
+        for path in sorted(path for paths in places for path in paths):
             try:
                 records.append(_read(path))
             except (OSError, ValueError, RecursionError) as error:

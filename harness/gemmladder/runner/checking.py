@@ -10,7 +10,7 @@ from gemmladder.errors import KernelFailed
 from gemmladder.problems.gemm import cases
 from gemmladder.problems.gemm.cases import Case
 from gemmladder.problems.gemm.inputs import Inputs
-from gemmladder.problems.gemm.reference import Comparison, compare
+from gemmladder.problems.gemm.reference import Comparison, compare, declared_allowance
 from gemmladder.problems.gemm.shape import Shape
 from gemmladder.results.records import Failure
 from gemmladder.runner.judging import judge_memory, judge_values
@@ -18,7 +18,7 @@ from gemmladder.runner.loaded import LoadedKernel
 
 CONTENDED_SECONDS = 0.5
 CONTENDED_ROUNDS = 10
-LARGE_SECONDS = 2.5
+LARGE_SECONDS, RECURSIVE_SECONDS = 2.5, 12
 
 
 class Trial(NamedTuple):
@@ -41,7 +41,7 @@ class WrongAnswer(KernelFailed):
 def attempt(kernel: LoadedKernel, inputs: Inputs, threads: int) -> Trial:
     inputs = inputs.rounded_to(kernel.dtype)
     call = kernel.call(inputs, threads)
-    comparison = compare(inputs, call.c)
+    comparison = compare(inputs, call.c, declared_allowance(inputs, kernel.kernel.error_bound))
     failure = judge_memory(inputs, call) or judge_values(inputs, comparison, call.returned_array)
     return Trial(inputs, threads, comparison, failure)
 
@@ -69,6 +69,8 @@ class Checker:
             if time.monotonic() > deadline:
                 break
         self.run_large([cases.CONTENDED[-1], *cases.LARGE])
+        if self.kernel.kernel.error_bound == "strassen" and not self.notes:
+            self.run_large([cases.LARGE[-1], *cases.RECURSIVE], RECURSIVE_SECONDS)
 
     def run_large(self, chosen: Sequence[Case], seconds_left: float = LARGE_SECONDS) -> None:
         """As many as a forecast from the last allows."""

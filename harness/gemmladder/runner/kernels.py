@@ -3,6 +3,7 @@
 import ast
 import itertools
 import math
+import os
 import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -63,6 +64,7 @@ class Kernel:
             source_hash=sources.source_hash(self.path),
             parameters=self.parameters,
             declares=declares,
+            idea=sources.idea(self.path),
         )
 
     @property
@@ -78,6 +80,10 @@ class Kernel:
     def dtype(self) -> str:
         """Of a GPU kernel's operands."""
         return self.info.declares.get("DTYPE", "float32")
+
+    @property
+    def is_unwritten(self) -> bool:
+        return sources.only_raises(sources.parse(self.path), self.function)
 
     def constant(self, name: str) -> Any:
         """What a top-level line sets it to, if that is written out."""
@@ -123,6 +129,16 @@ def _is_value_list(values: object) -> bool:
 
 def shown_path(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def is_stale(kernel: KernelInfo, track: str) -> bool:
+    """Has it been edited? Results from elsewhere are held against the file of that name here."""
+    stored = Path(kernel.path)
+    places = [stored, Path(track, stored.name)]
+    if "ladders" in stored.parts:
+        places.append(built_in_ladders() / track / stored.name)
+    path = next(filter(os.path.isfile, places), None)
+    return path is not None and sources.source_hash(path.resolve()) != kernel.source_hash
 
 
 def built_in_ladders() -> Path:

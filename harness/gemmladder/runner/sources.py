@@ -96,3 +96,25 @@ def _siblings_used(tree: ast.Module, folder: Path) -> Iterator[Path]:
                 continue
     if DYNAMIC & identifiers(tree):
         yield from folder.glob("*.py")
+
+
+def idea(kernel: Path) -> str:
+    """The title and the first paragraph of its docstring, or of the comment atop its CUDA."""
+    text = ast.get_docstring(parse(kernel)) or ""
+    if (cuda := kernel.with_suffix(".cu")).is_file():
+        comment = re.match(r"(//.*\n)*", cuda.read_text("utf-8-sig", "replace"))
+        text = re.sub(r"(?m)^// ?", "", comment[0] if comment else "") or text
+    opening = " ".join(" ".join(text.split("\n\n")[:2]).split()).replace("`", "")
+    opening = re.sub(r"^O\d+: | The launcher .*", "", opening)[:600]
+    return opening[:1].upper() + (opening[1 : opening.rfind(".") + 1] or opening[1:])
+
+
+def only_raises(tree: ast.Module, function: str) -> bool:
+    """Is the function as a starter leaves it, with nothing but `raise NotImplementedError`?"""
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef) and node.name == function:
+            body = node.body[ast.get_docstring(node) is not None :]
+            return [ast.unparse(line).partition("(")[0] for line in body] == [
+                "raise NotImplementedError"
+            ]
+    return False

@@ -12,7 +12,7 @@ import numpy as np
 from gemmladder.errors import KernelFailed, TooLarge, trusted
 from gemmladder.problems.gemm import inputs as data
 from gemmladder.problems.gemm.inputs import Inputs
-from gemmladder.problems.gemm.reference import compare, looks_right
+from gemmladder.problems.gemm.reference import compare, declared_allowance, error_ulps, looks_right
 from gemmladder.problems.gemm.shape import Shape
 from gemmladder.runner import host
 from gemmladder.runner.judging import judge_values
@@ -112,6 +112,7 @@ class Turns:
         self.kernel, self.threads = kernel, threads
         # The count of calls keeps a second timing of one loaded kernel from reusing any inputs.
         self.rng = np.random.default_rng([kernel.options.seed, kernel.calls])
+        self.error_ulps: float | None = None  # of the last shape's signed data
 
     def largest_affordable(self, shape: Shape, longest_call: float) -> Shape:
         """`shape`, or it halved until one call is expected to end within `longest_call`."""
@@ -154,11 +155,16 @@ class Turns:
         return Turn(calls, sum(seconds), self.kernel.worker.elapsed)
 
     def verify(self, inputs: Inputs, outputs: np.ndarray) -> None:
-        if looks_right(inputs, outputs, self.rng):
+        allowance = declared_allowance(inputs, self.kernel.kernel.error_bound)
+        if looks_right(inputs, outputs, self.rng, allowance):
+            if inputs.description == data.SIGNED:
+                self.error_ulps = error_ulps(
+                    inputs._replace(a=inputs.a[0], b=inputs.b[0]), outputs[0]
+                )
             return
         for a, b, c in zip(inputs.a, inputs.b, outputs, strict=True):
             one = inputs._replace(a=a, b=b)
-            if failure := judge_values(one, compare(one, c), returned_array=False):
+            if failure := judge_values(one, compare(one, c, allowance), returned_array=False):
                 failure.message += ", in a call made for timing"
                 raise KernelFailed(failure)
 

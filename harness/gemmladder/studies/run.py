@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from gemmladder.errors import TooLarge
-from gemmladder.results.records import Check, Plan, PlannedPoint, Timing, result_key
+from gemmladder.results.records import NOT_WRITTEN, Check, Plan, PlannedPoint, Timing, result_key
 from gemmladder.results.store import Store
 from gemmladder.runner.kernels import Kernel
 from gemmladder.runner.timing import Effort
@@ -68,11 +68,11 @@ class StudyRun:
             return not timing.failure.may_pass_on_retry
         if timing.source == "extrapolated":
             return timing.budget >= self.effort.budget
-        return timing.status == "passed"
+        return timing.status == "passed" or NOT_WRITTEN in timing.notes
 
     def _check(self, kernel: Kernel) -> Check | None:
-        """None for a candidate of a sweep, which has only the quick check before its timing."""
-        if kernel.parameters:
+        """None for an empty level, or for a sweep's candidate, which has only the quick check."""
+        if kernel.parameters or kernel.is_unwritten:
             return None
         key = result_key(self.track.name, self.track.environment, kernel.info)
         if key not in self._checks:
@@ -87,6 +87,8 @@ class StudyRun:
         return self._checks[key]
 
     def _time(self, point: Point, check: Check | None) -> Timing:
+        if point.kernel.is_unwritten:
+            return self._untimed(point, notes=[NOT_WRITTEN])
         if check and check.failure:
             timing = self._untimed(point, status="failed", failure=check.failure, seed=check.seed)
         else:

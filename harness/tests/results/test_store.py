@@ -20,12 +20,17 @@ def reported():
     return [point for study in document["studies"] for point in study["points"]], text
 
 
+def holds(new, old):
+    """Fields may have been added, at any depth."""
+    return all(holds(new[key], old[key]) for key in old) if isinstance(old, dict) else new == old
+
+
 def test_format_1_opens_whole(stored):
     points, text = reported()
     assert "warning" not in text
     for path in stored:
         record = json.loads(path.read_text())
-        assert any(record.items() <= point.items() for point in points)
+        assert any(holds(point, record) for point in points)
 
 
 def test_results_resaved_on_windows_open(stored):

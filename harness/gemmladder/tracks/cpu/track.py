@@ -46,6 +46,7 @@ class CpuTrack:
         self._cleanup = ExitStack()
         # Our own BLAS threads would go on spinning after each reference, on the kernel's cores.
         self._cleanup.enter_context(threadpool_limits(1))
+        self._bandwidths: dict[int, float] = {}
         self._timed: LoadedKernel | None = None
 
     def close(self) -> None:
@@ -104,7 +105,6 @@ class CpuTrack:
                 speedup = timer.thread_speedup(measured, timing.seconds, effort.budget / 2)
         except KernelFailed as failed:
             return Profile(**self._failed(kernel, failed), shape=shape._asdict())
-        bandwidth = self._ceilings.bandwidth_gb_s(threads)
         profile = Profile(
             **about(self, kernel),
             shape=shape._asdict(),
@@ -113,7 +113,7 @@ class CpuTrack:
             time_by_place=hot_loop.time_by_place(samples),
             timing=timing,
             thread_speedup=speedup,
-            roofline=roofline(shape, timing.gflops, timing.peak_gflops, bandwidth),
+            roofline=roofline(shape, timing.gflops, timing.peak_gflops, self._bandwidths[threads]),
             notes=timing.notes,
         )
         profile.findings = list(findings(profile))
@@ -178,7 +178,13 @@ class CpuTrack:
             rounds = timer.measure(measured, effort, probe_peak)
         loaded.worker.mailbox.clear()
         peer_name = self.environment.libraries["blas"]
-        return summarise(rounds, measured, shape, threads, peer_name, max(peaks))
+        if threads not in self._bandwidths:
+            self._bandwidths[threads] = self._ceilings.bandwidth_gb_s(threads)
+        figures = summarise(rounds, measured, shape, threads, peer_name, max(peaks))
+        return figures | {
+            "bandwidth_gb_s": self._bandwidths[threads],
+            "error_ulps": timer.error_ulps,
+        }
 
     def _sample(self, loaded: LoadedKernel, shape: Shape) -> hot_loop.Samples:
         a, b, *_ = signed(shape, np.random.default_rng(self.options.seed))

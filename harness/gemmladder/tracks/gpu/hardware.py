@@ -23,6 +23,7 @@ class Device(BaseModel):
     cupy: str
     cublas: str
     peak_gflops: float  # float32, from its multiprocessors and its clock
+    bandwidth_gb_s: float  # from its memory's clock and width
 
     @property
     def architecture(self) -> str:

@@ -25,6 +25,9 @@ class Service(GpuService):
             "cupy": cupy.__version__,
             "cublas": f"cuBLAS of CUDA {cupy.cuda.runtime.runtimeGetVersion() // 1000}",
             "peak_gflops": 2 * lanes * attributes.get("ClockRate", 0) / 1e6,
+            "bandwidth_gb_s": attributes.get("MemoryClockRate", 0)
+            * attributes.get("GlobalMemoryBusWidth", 0)
+            / 4e6,
         }
 
     def time(self, shape: list[int], calls: int) -> list[list[float]]:

@@ -216,7 +216,11 @@ class GpuTrack:
         measured = timer.largest_affordable(shape, effort.longest_call)
         rounds = timer.measure(self._on_device[1], measured, effort)
         peak = self.device.peak_gflops if kernel.dtype == "float32" else None
-        return summarise(rounds, measured, shape, 1, self.device.cublas, peak or None)
+        figures = summarise(rounds, measured, shape, 1, self.device.cublas, peak or None)
+        return figures | {
+            "bandwidth_gb_s": self.device.bandwidth_gb_s or None,
+            "error_ulps": timer.error_ulps,
+        }
 
     def _failed(self, kernel: Kernel, failed: KernelFailed) -> dict[str, Any]:
         loaded = self._on_device[0] if self._on_device else self._emulated

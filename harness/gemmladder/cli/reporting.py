@@ -1,0 +1,115 @@
+"""`report` and `compare`, and the last step of every study."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gemmladder import defaults
+from gemmladder.cli.display import Display
+from gemmladder.errors import HarnessError
+from gemmladder.report.tables import table_of
+from gemmladder.report.view import View
+from gemmladder.results.records import Plan
+from gemmladder.results.store import Store
+from gemmladder.runner.kernels import built_in_ladders
+from gemmladder.tracks import AVAILABLE
+
+
+def open_store(folders: Sequence[Path], display: Display) -> Store:
+    store = Store(*folders)
+    for warning in store.warnings:
+        display.warn(warning)
+    return store
+
+
+@dataclass
+class Publisher:
+    store: Store
+    out: Path
+    display: Display
+    notes: Path | None = None
+    cover: dict[str, str | None] = field(default_factory=dict)
+
+    def publish(self, plans: Sequence[Plan], whole: bool) -> bool:
+        """Some studies' charts, or the `whole` report. True if any kernel failed."""
+        from gemmladder.report import outline, write
+
+        views = self._views(plans)
+        for view in views:
+            self.display.table(table_of(view))
+        if whole:
+            files = self._document()
+            self.display.say(
+                f"\nThe report is {files[0]}, with a PDF, charts and tables beside it."
+            )
+        else:
+            _, charts, grids = zip(*outline.study_blocks(views), strict=True)
+            files = list(write.write_parts([*charts, *grids], self.out))
+            self.display.say(
+                f"\nCharts and tables are in {self.out}, and the results in {self.store.folder}."
+            )
+        studies = [
+            {
+                "track": plan.track,
+                "study": plan.study,
+                "points": [
+                    timing.model_dump(mode="json")
+                    for point in plan.points
+                    if (timing := self.store.timings.get(plan.key_of(point)))
+                ],
+            }
+            for plan in plans
+        ]
+        self.display.document({"studies": studies, "files": list(map(str, files))})
+        return any(cell.status == "failed" for view in views for cell in view.cells)
+
+    def _views(self, plans: Sequence[Plan]) -> list[View]:
+        """Within a track, what ran on a device comes first."""
+        views = [View.of(plan, self.store) for plan in plans if plan.track in AVAILABLE]
+        return sorted(
+            views, key=lambda v: (AVAILABLE.index(v.plan.track), v.is_counted or v.is_modelled)
+        )
+
+    def _document(self) -> list[Path]:
+        from gemmladder.report import outline, write
+        from gemmladder.report.notes import Notes
+
+        views = self._views(list(self.store.plans.values()))
+        if self.notes and not self.notes.is_dir():
+            raise HarnessError(f"{self.notes} is not a folder")
+        own = self.notes or defaults.NOTES
+        notes = Notes(own if own.is_dir() else built_in_ladders() / defaults.NOTES, views)
+        for warning in notes.warnings:
+            self.display.warn(warning)
+        return write.write_document(outline.outline(views, self.store, notes, self.cover), self.out)
+
+
+def redraw(
+    results: list[Path], out: Path, notes: Path | None, cover: dict[str, str | None], json: bool
+) -> int:
+    display = Display(json)
+    store = open_store(results, display)
+    for folder in results:
+        if not (store.plans and any(folder.rglob("*.json"))):
+            raise HarnessError(f"{folder} holds no studies: run `make report` or `gemmladder all`")
+    Publisher(store, out, display, notes, cover).publish(list(store.plans.values()), whole=True)
+    return 0
+
+
+def compare(old: Path, new: Path, json: bool) -> int:
+    from gemmladder.report.comparison import comparison
+
+    display, runs = Display(json), []
+    for place in (old, new):
+        runs.append(open_store([place], display).timings.values())
+        if not runs[-1]:
+            raise HarnessError(
+                f"{place} holds no timings: give a folder of results, or what `bench --json` "
+                f"printed"
+            )
+    table = comparison(*runs)
+    display.table(table)
+    display.say(table.caption, "dim")
+    names = ["track", "kernel", "at", "old_ms", "new_ms", "speedup", "verdict", "source"]
+    display.document({"comparisons": [dict(zip(names, row, strict=True)) for row in table.rows]})
+    return 0

@@ -1,0 +1,47 @@
+"""A document as a list of blocks, before it has a format."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from gemmladder.report.tables import Table
+
+
+class Heading(NamedTuple):
+    level: int
+    text: str
+
+
+class Text(NamedTuple):
+    """Plain text, which no format may read as markup."""
+
+    text: str
+    is_aside: bool = False
+
+
+class Note(NamedTuple):
+    """The author's own Markdown."""
+
+    markdown: str
+    label: str = "Insight"
+
+
+class Chart(NamedTuple):
+    stem: str  # of its files
+    description: str
+    draw: Callable[[], Figure]
+
+
+class Grid(NamedTuple):
+    stem: str
+    table: Table
+
+
+Block = Heading | Text | Note | Chart | Grid
+
+
+class Document(NamedTuple):
+    title: str
+    byline: str
+    blocks: list[Block]

@@ -1,0 +1,111 @@
+"""A document as HTML, Markdown or PDF. In none of them can its text become markup."""
+
+import base64
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import typst
+from markdown_it import MarkdownIt
+from markdown_it.tree import SyntaxTreeNode
+from markupsafe import Markup
+
+from gemmladder.errors import HarnessError
+from gemmladder.report import style
+from gemmladder.report.blocks import Block, Chart, Document, Grid, Heading, Note, Text
+from gemmladder.report.tables import as_markdown, escape_markdown, is_numeric, shown
+
+TEMPLATES = Path(__file__).with_name("templates")
+# No raw HTML, and no images, which would need a network or a second file.
+_MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
+_CODE_OR_TAG = re.compile(
+    r"^ {0,3}(```|~~~).*?^ {0,3}\1|(`+)[^`\n].*?\2|(?<!\\)<(?=[a-zA-Z/!?])(?!https?:)",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+def _plain(block: Block) -> dict[str, Any]:
+    """For a template."""
+    fields: dict[str, Any] = {"kind": type(block).__name__, **block._asdict()}
+    if isinstance(block, Grid):
+        table = fields.pop("table")
+        rows = [list(map(shown, row)) for row in table.rows]
+        kept = [n for n in range(len(table.columns)) if any(row[n] for row in rows) or not rows]
+        fields |= {
+            "title": table.title,
+            "caption": table.caption,
+            "columns": [table.columns[n] for n in kept],
+            "numeric": [is_numeric(table, n) for n in kept],
+            "rows": [[row[n] for n in kept] for row in rows],
+        }
+    if isinstance(block, Text):
+        fields["parts"] = block.text.split("`")  # every other one is a command
+    fields.pop("draw", None)
+    return fields
+
+
+def as_html(document: Document, pictures: Mapping[str, bytes]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True, trim_blocks=True
+    )
+    environment.filters["markdown"] = lambda text: Markup(_MARKDOWN.render(text))
+    environment.filters["picture"] = lambda stem: base64.b64encode(pictures[stem]).decode()
+    template = environment.get_template("report.html")
+    return template.render(document=document, blocks=list(map(_plain, document.blocks)))
+
+
+def as_markdown_document(document: Document) -> str:
+    parts = [f"# {escape_markdown(document.title)}", escape_markdown(document.byline)]
+    for block in document.blocks:
+        if isinstance(block, Heading):
+            parts.append(f"{'#' * (block.level + 1)} {escape_markdown(block.text)}")
+        elif isinstance(block, Text):
+            pieces = enumerate(block.text.split("`"))
+            parts.append(
+                "".join(
+                    f" `{text}` " if n % 2 else escape_markdown(text) for n, text in pieces
+                ).strip()
+            )
+        elif isinstance(block, Note):
+            text = _CODE_OR_TAG.sub(
+                lambda found: "\\<" if found[0] == "<" else found[0], block.markdown
+            )
+            parts += [f"**{escape_markdown(block.label)}**" * bool(block.label), text]
+        elif isinstance(block, Chart):
+            parts.append(f"![{escape_markdown(block.description)}]({block.stem}.png)")
+        else:
+            parts.append(as_markdown(block.table, heading="####").strip())
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def as_pdf(document: Document, pictures: Mapping[str, bytes]) -> bytes:
+    """The template is given the document as data, so nothing needs escaping."""
+    blocks = list(map(_plain, document.blocks))
+    for block in blocks:
+        if block["kind"] == "Note":
+            block["tree"] = _tree(SyntaxTreeNode(_MARKDOWN.parse(block["markdown"])))
+        if block["kind"] == "Chart":
+            block["svg"] = pictures[block["stem"]].decode()
+    data = json.dumps({"title": document.title, "byline": document.byline, "blocks": blocks})
+    try:
+        return typst.compile(
+            str(TEMPLATES / "report.typ"),
+            font_paths=list(map(str, style.font_folders())),
+            sys_inputs={"document": data},
+        )
+    except RuntimeError as error:
+        raise HarnessError(f"Typst could not make the PDF: {error}") from error
+
+
+def _tree(node: SyntaxTreeNode) -> dict[str, Any]:
+    if node.is_root:
+        return {"type": "root", "children": list(map(_tree, node.children))}
+    details = {
+        "text": node.content,
+        "href": node.attrs.get("href"),
+        "start": node.attrs.get("start", 1),
+    }
+    return {"type": node.type, **details, "children": list(map(_tree, node.children))}

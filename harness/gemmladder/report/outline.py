@@ -1,0 +1,201 @@
+"""The report's contents, numbered as the course numbers them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from gemmladder.report import overview
+from gemmladder.report.blocks import Block, Chart, Document, Grid, Heading, Note, Text
+from gemmladder.report.charts import study_chart
+from gemmladder.report.layer_tables import latency_table, summary_table
+from gemmladder.report.notes import Notes
+from gemmladder.report.roofline import roofline_chart, roofline_points, roofline_sentence
+from gemmladder.report.sentences import sentences
+from gemmladder.report.tables import table_of, title
+from gemmladder.report.timeline import timeline_chart
+from gemmladder.report.view import View
+from gemmladder.results.store import Store
+
+TITLE = "Fast matrix kernels"
+NEEDS_GPU = "This needs a GPU: run `make report` on one, and add its results with --results."
+
+
+class Section(NamedTuple):
+    heading: str
+    name: str  # of its note, after the track's
+    studies: tuple[str, ...] = ()
+
+
+_LEVELS, _ROOFLINE = Section("The levels", "levels"), Section("Roofline", "roofline")
+_ABLATION = Section("Ablation", "ablation", ("ablation",))
+_SCALING = Section("Scaling", "scaling", ("scaling", "channels"))
+_SWEEP = Section("Parameter sweep", "sweep", ("sweep", "tiles"))
+PARTS = {
+    "cpu": (
+        "GEMM on the CPU",
+        [
+            _LEVELS,
+            _ABLATION,
+            _SCALING,
+            Section("Threads", "threads", ("threads",)),
+            _SWEEP,
+            _ROOFLINE,
+        ],
+    ),
+    "gpu": (
+        "GEMM on the GPU",
+        [
+            _LEVELS,
+            _ABLATION,
+            _SCALING,
+            Section("Against cuBLAS", "cublas", ("cublas",)),
+            _SWEEP,
+            Section("Counters", "counters"),
+            _ROOFLINE,
+        ],
+    ),
+    "npu": (
+        "conv2d on the NPU",
+        [
+            Section("Implementation", "levels"),
+            Section("Optimisation steps", "ablation", ("ablation",)),
+            Section("Profile", "profile"),
+            _SCALING,
+            _SWEEP,
+            _ROOFLINE,
+            Section("The matmul ladder", "matmul", ("matmul",)),
+        ],
+    ),
+}
+_COMMANDS = {
+    "threads": "scaling",
+    "cublas": "scaling",
+    "sweep": "sweep",
+    "scaling": "scaling",
+    "matmul": "all",
+}
+
+
+def study_blocks(views: Sequence[View]) -> Iterator[tuple[View, Chart, Grid]]:
+    """A study that ran on several machines gets numbered files."""
+    stems: list[str] = []
+    for view in views:
+        stem = f"{view.plan.track}_{view.plan.study}"
+        stems.append(stem)
+        stem += f"_{stems.count(stem)}" * (stems.count(stem) > 1)
+        yield view, Chart(stem, title(view), partial(study_chart, view)), Grid(stem, table_of(view))
+
+
+def outline(
+    views: Sequence[View], store: Store, notes: Notes, cover: dict[str, str | None]
+) -> Document:
+    """`cover` holds the title, the author and the ID, where flags give them."""
+    given = dict(
+        re.findall(r"(?mi)^\W*(title|author|id)\W*?:\**[ \t]*(.*?)\s*$", notes.take("title"))
+    )
+    fields = {key.lower(): value for key, value in given.items()} | {
+        k: v for k, v in cover.items() if v
+    }
+    studies = list(study_blocks(views))
+    blocks: list[Block] = [Heading(1, "Summary"), Grid("summary", overview.summary(views))]
+    blocks += [*_note(notes, "summary", ""), Grid("machines", overview.machines(views))]
+    for number, (track, (name, sections)) in enumerate(PARTS.items(), start=1):
+        blocks.append(Heading(1, f"Part {number}: {name}"))
+        own = [study for study in studies if study[0].plan.track == track]
+        if not own:
+            blocks.append(
+                Text(
+                    f"There are no {track.upper()} results. `gemmladder all --track {track}` "
+                    f"gets them."
+                )
+            )
+        for place, section in enumerate(sections if own else (), start=1):
+            content = [*_section(track, section, own)]
+            if content or section.name != "matmul":
+                blocks.append(Heading(2, f"{number}.{place} {section.heading}"))
+                blocks += content or [Text(_missing(track, section, own[0][0]), is_aside=True)]
+            blocks += _note(notes, f"{track}_{section.name}")
+    blocks += [Heading(1, "What was checked"), Grid("checks", overview.checks(views, store))]
+    blocks += [
+        Heading(1, "Method"),
+        *map(Text, overview.method(views)),
+        *_note(notes, "method", ""),
+    ]
+    references = notes.take("references")
+    if rest := notes.rest():
+        blocks += [Heading(1, "Further notes"), *(Note(text, name) for name, text in rest.items())]
+    blocks += [Heading(1, "References")]
+    blocks += [
+        Note(references, "")
+        if references
+        else Text("List them in report/notes/references.md.", True)
+    ]
+    byline = ", ".join(filter(None, [fields.get("author"), fields.get("id")]))
+    return Document(fields.get("title") or TITLE, byline, blocks)
+
+
+def _note(notes: Notes, name: str, label: str = "Insight") -> list[Block]:
+    return [Note(text, label)] if (text := notes.take(name)) else []
+
+
+def _missing(track: str, section: Section, view: View) -> str:
+    if view.is_counted and section.name in ("cublas", "roofline"):
+        return NEEDS_GPU
+    if section.name == "sweep":
+        return (
+            f"No results. Once a kernel declares a SWEEP, `gemmladder sweep --track {track}` "
+            f"gets them."
+        )
+    return (
+        f"No results. `gemmladder {_COMMANDS.get(section.name, 'ablation')} --track {track}` "
+        f"gets them."
+    )
+
+
+def _section(
+    track: str, section: Section, studies: list[tuple[View, Chart, Grid]]
+) -> Iterator[Block]:
+    views = [view for view, _, _ in studies]
+    ablations = [view for view in views if view.plan.study == "ablation"]
+    is_timed = any(not view.is_counted for view in ablations)
+    for view, chart, grid in studies:
+        # Beside times, the counts have a section of their own. Alone, they leave it their table.
+        is_counts = view.is_counted and view.plan.study == "ablation"
+        if section.name == "counters" and is_counts:
+            yield from (chart, Text(sentences(view)), grid) if is_timed else (grid,)
+        elif view.plan.study in section.studies and not (is_counts and is_timed):
+            yield from (chart, Text(sentences(view)))
+            if not is_counts:
+                yield grid
+    if section.name == "levels":
+        yield Grid(f"{track}_levels", overview.levels(views))
+    for number, view in enumerate(ablations, start=1):
+        suffix = f"_{number}" * (number > 1)
+        if section.name == "profile":
+            yield from _profile(view, suffix)
+        if section.name == "roofline" and roofline_points(view):
+            yield Chart(f"{track}_roofline{suffix}", "Roofline", partial(roofline_chart, view))
+            yield Text(roofline_sentence(view))
+
+
+def _profile(view: View, suffix: str) -> Iterator[Block]:
+    """Of the fastest direct level, which is what a course's limits are for."""
+    direct = [
+        cell for cell in view.cells if cell.timing and "ERROR_BOUND" not in cell.kernel.declares
+    ]
+    best = overview.fastest(direct or view.cells)
+    if best is None:
+        return
+    cells = [cell for cell in view.by_kernel[best.kernel.name] if cell.size == best.size]
+    layers = {cell.dtype: cell.timing.layer for cell in cells if cell.timing and cell.timing.layer}
+    yield Text(f"{view.name(best)}, on {best.size}×{best.size} images. {view.conditions}.")
+    yield Grid(f"npu_latency{suffix}", latency_table(layers))
+    yield Grid(f"npu_layer_summary{suffix}", summary_table(layers))
+    dtype = "float16" if "float16" in layers else best.dtype
+    if layers[dtype].timeline:
+        heading = f"Engine timeline: {view.name(best)}, {dtype}"
+        yield Chart(
+            f"npu_timeline{suffix}", heading, partial(timeline_chart, layers[dtype], heading)
+        )
+        yield Text(" ".join(layers[dtype].findings))

@@ -1,0 +1,152 @@
+"""What spans the studies: the summary, the machines, the checks and the method."""
+
+from collections.abc import Iterator, Sequence
+
+from gemmladder.report.tables import Table, Value
+from gemmladder.report.view import Cell, View
+from gemmladder.results.records import result_key
+from gemmladder.results.store import Store
+from gemmladder.tracks import AVAILABLE
+from gemmladder.units import duration, figure
+
+
+def fastest(cells: Sequence[Cell]) -> Cell | None:
+    """At the largest size, in the first dtype. Counted cells compete on instructions."""
+
+    def merit(cell: Cell) -> tuple[bool, int, float]:
+        assert cell.timing
+        speed = cell.timing.gflops or -(
+            cell.counters.total.warp_instructions if cell.counters else 0
+        )
+        return cell.dtype == cells[0].dtype, cell.size, speed
+
+    return max((cell for cell in reversed(cells) if cell.timing), key=merit, default=None)
+
+
+def summary(views: Sequence[View]) -> Table:
+    rows: list[list[Value]] = []
+    for track in AVAILABLE:
+        own = [view for view in views if view.plan.track == track and view.plan.study != "sweep"]
+        own = [view for view in own if not view.is_counted] or own
+        for place in dict.fromkeys(view.conditions for view in own):
+            cells = [
+                (cell, view) for view in own if view.conditions == place for cell in view.cells
+            ]
+            ablation = [pair for pair in cells if pair[1].plan.study == "ablation"]
+            chosen = (track == "npu" and ablation) or cells
+            if best := fastest([cell for cell, _ in chosen]):
+                rows.append(_summary_row(best, next(view for cell, view in chosen if cell is best)))
+        if not any(row[0] == track.upper() for row in rows):
+            rows.append(
+                [track.upper(), "no level has passed" if own else "no results", *[None] * 5]
+            )
+    columns = [
+        "track",
+        "best level",
+        "at",
+        "result",
+        "against its peer",
+        "against its limit",
+        "source",
+    ]
+    return Table("Each track's best level", "", columns, rows)
+
+
+def _summary_row(cell: Cell, view: View) -> list[Value]:
+    timing = cell.timing
+    assert timing
+    result, peer, limit = "", "needs a GPU", "needs a GPU"
+    if timing.counters:
+        result = f"{figure(timing.counters.instructions_per_fma)} instructions an FMA"
+    elif timing.seconds and timing.gflops:
+        result = f"{duration(timing.seconds)}, {figure(timing.gflops)} GFLOP/s"
+        peer = f"{figure(timing.ratio)}× {view.peer}" if timing.ratio else "it has none"
+        limit = f"{timing.peak_share:.0%} of the direct method's peak" if timing.peak_share else ""
+    return [
+        view.plan.track.upper(),
+        view.name(cell),
+        view.panel(cell),
+        result,
+        peer,
+        limit,
+        cell.status,
+    ]
+
+
+def machines(views: Sequence[View]) -> Table:
+    rows: dict[tuple[Value, ...], None] = {}
+    for view in views:
+        environment = view.plan.environment
+        libraries = ", ".join(
+            f"{name} {version}" for name, version in environment.libraries.items()
+        )
+        rows[view.plan.track.upper(), str(environment.machine), environment.device, libraries] = (
+            None
+        )
+    return Table("The machines", "", ["track", "host", "device", "software"], list(map(list, rows)))
+
+
+def _levels(views: Sequence[View]) -> Iterator[tuple[View, Cell]]:
+    seen = set()
+    for view in views:
+        for cell in view.cells if view.plan.study != "matmul" else ():
+            key = view.conditions, cell.kernel.name, cell.kernel.source_hash
+            if not cell.kernel.parameters and key not in seen:
+                seen.add(key)
+                yield view, cell
+
+
+def levels(views: Sequence[View]) -> Table:
+    ideas = {
+        view.name(cell): "Not written yet." if cell.status == "not written" else cell.kernel.idea
+        for view, cell in _levels(views)
+    }
+    return Table("Each level's idea", "", ["level", "idea"], [list(pair) for pair in ideas.items()])
+
+
+def checks(views: Sequence[View], store: Store) -> Table:
+    rows: list[list[Value]] = []
+    for view, cell in _levels(views):
+        check = store.checks.get(result_key(view.plan.track, view.plan.environment, cell.kernel))
+        name = [view.plan.track.upper(), view.name(cell)]
+        if cell.status == "failed":
+            rows.append([*name, "failed", None, None, None, cell.note])
+        elif check:
+            bound = cell.kernel.declares.get("ERROR_BOUND")
+            note = " ".join([f"It declares the {bound} bound."] * bool(bound) + check.notes)
+            rows.append(
+                [*name, check.status, check.calls, check.shapes, 100 * check.worst_error, note]
+            )
+    columns = ["track", "level", "verdict", "calls", "shapes", "worst error (% of bound)", "note"]
+    caption = (
+        "Measured against a float64 reference, on signed data. Integer cases must match exactly."
+    )
+    return Table("Checks", caption, columns, rows)
+
+
+def method(views: Sequence[View]) -> Iterator[str]:
+    yield (
+        "Every figure has a source. Measured: by a clock, on the hardware named. Counted: exactly, "
+        "by an emulator. Modelled: by a timing model. Extrapolated: scaled by flops from a smaller "
+        "measurement. Times from different machines never share a ratio."
+    )
+    if any(timing.peer for view in views for timing in view.timings):
+        yield (
+            "A measured GEMM time is the median of rounds taken turn about with the vendor's "
+            "library, after a warm-up, and its outputs are verified. Two times are within noise "
+            "unless they differ by 3% and their 95% intervals are apart, as are those of their "
+            "ratios to the library."
+        )
+    if any(view.is_counted for view in views):
+        yield (
+            "GPU counts come from interpreting the PTX that NVRTC compiles. The assembler may "
+            "still merge instructions, and caches are not modelled."
+        )
+    errors = {timing.layer.model_error for view in views for timing in view.timings if timing.layer}
+    for error in filter(None, errors):
+        yield (
+            "NPU times come from scheduling the kernel's instructions onto a model of one "
+            f"NeuronCore, which is fitted to published measurements and trusted to about "
+            f"±{error:.0%}. Values are checked on small images, and large ones are modelled from "
+            "their shapes."
+        )

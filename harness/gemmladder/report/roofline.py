@@ -1,0 +1,97 @@
+"""Each level of an ablation under the machine's two ceilings."""
+
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from gemmladder.problems.gemm.shape import Shape
+from gemmladder.report import style
+from gemmladder.report.view import Cell, View
+from gemmladder.units import figure
+
+
+class RooflinePoint(NamedTuple):
+    cell: Cell
+    intensity: float
+    gflops: float
+    peak: float
+    bandwidth: float
+
+    @property
+    def roof(self) -> float:
+        return min(self.peak, self.intensity * self.bandwidth)
+
+
+def roofline_points(view: View) -> list[RooflinePoint]:
+    """On the NPU in float16, and elsewhere for each level that has a peak."""
+    points = []
+    for cell in view.cells:
+        timing = cell.timing
+        if timing and timing.layer and cell.dtype == "float16":
+            roof, gflops = (
+                timing.layer.roofline,
+                timing.layer.model_flops / timing.layer.latency_us / 1e3,
+            )
+            points.append(
+                RooflinePoint(cell, roof.intensity, gflops, roof.peak_gflops, roof.bandwidth_gb_s)
+            )
+        elif timing and timing.gflops and timing.peak_gflops and timing.bandwidth_gb_s:
+            shape, ceilings = Shape(**timing.shape), (timing.peak_gflops, timing.bandwidth_gb_s)
+            points.append(RooflinePoint(cell, shape.flops / shape.bytes, timing.gflops, *ceilings))
+    peak = max((point.peak for point in points), default=0)
+    bandwidth = max((point.bandwidth for point in points), default=0)
+    return [point._replace(peak=peak, bandwidth=bandwidth) for point in points if point.intensity]
+
+
+def roofline_sentence(view: View) -> str:
+    points = roofline_points(view)
+    best = max(points, key=lambda point: point.gflops / point.roof)
+    under_slope = sum(point.roof < point.peak for point in points)
+    return (
+        f"The ridge is at {figure(best.peak / best.bandwidth)} flops a byte, and "
+        f"{under_slope or 'none'} of the {len(points)} points {'are' if under_slope > 1 else 'is'} "
+        f"left of it. {view.name(best.cell)} comes closest to its roof, with "
+        f"{best.gflops / best.roof:.0%} of it at {view.panel(best.cell)} ({best.cell.status})."
+    )
+
+
+def roofline_chart(view: View) -> Figure:
+    points = roofline_points(view)
+    peak, bandwidth = points[0].peak, points[0].bandwidth
+    keys = {
+        "cpu": "Measured points and ceilings. Each operand is taken to cross the bus once.",
+        "gpu": "Measured points, under nominal ceilings. Each operand is taken to cross the "
+        "bus once.",
+        "npu": f"{'Modelled' if view.is_modelled else 'Measured'} points in float16, under "
+        "documented ceilings.",
+    }
+    key = keys[view.plan.track] + " Hollow points are extrapolated." * any(
+        point.cell.status == "extrapolated" for point in points
+    )
+    chart = style.blank_figure(
+        f"{view.plan.track.upper()} roofline", f"{key}\n{view.conditions}", 7.2, 4
+    )
+    axes, ridge = chart.add_subplot(), peak / bandwidth
+    intensities = [ridge, *(point.intensity for point in points)]
+    ends = np.array([min(intensities) / 3, ridge, max(intensities) * 2])
+    roof = f"{figure(bandwidth)} GB/s,\n{figure(peak)} GFLOP/s"
+    axes.plot(ends, np.minimum(peak, ends * bandwidth), color=style.INK, label=roof)
+    labels: set[str] = set()
+    for point in points:
+        name, colour = view.name(point.cell), style.colour(point.cell.kernel)
+        face = "white" if point.cell.status == "extrapolated" else colour
+        axes.plot(
+            point.intensity, point.gflops, linestyle="", color=colour, markerfacecolor=face,
+            marker=style.marker(point.cell.kernel), markersize=7,
+            label=None if name in labels else name,
+        )  # fmt: skip
+        labels.add(name)
+    axes.set(
+        xscale="log", yscale="log", xlabel="flops for each byte of memory traffic", ylabel="GFLOP/s"
+    )
+    for axis in (axes.xaxis, axes.yaxis):
+        style.plain_numbers(axis, dense=True)
+    axes.grid()
+    style.legend(axes)
+    return chart

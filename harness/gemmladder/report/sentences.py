@@ -1,0 +1,209 @@
+"""What a study's results show, in words. They say what happened, and never why."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, pairwise
+
+from gemmladder.report.counter_tables import MEASURES
+from gemmladder.report.noise import Change, change
+from gemmladder.report.view import Cell, View
+from gemmladder.units import duration, figure, plural
+
+
+def sentences(view: View) -> str:
+    if view.is_counted:
+        found = _counted(view)
+    else:
+        readers = {"scaling": _scaling, "channels": _scaling, "threads": _threads, "sweep": _sweep}
+        readers |= {"cublas": _against_peer, "tiles": _against_peer}
+        found = readers.get(view.plan.study, _ablation)(view)
+    return " ".join([*found, *_gaps(view)])
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def _times(factor: float) -> str:
+    return f"{figure(factor)}×"
+
+
+def _change(before: Cell, after: Cell) -> Change:
+    assert before.timing and after.timing
+    return change(before.timing, after.timing)
+
+
+def _speed(cell: Cell) -> float:
+    return (cell.timing and cell.timing.gflops) or 0
+
+
+def _ablation(view: View) -> Iterator[str]:
+    for conditions, cells in view.panels.items():
+        timed = [cell for cell in cells if cell.timing]
+        steps = [(view.name(a), view.name(b), _change(a, b)) for a, b in pairwise(timed)]
+        if not steps:
+            continue
+        best = max(timed, key=_speed)
+        assert best.timing and best.timing.seconds
+        total = _change(timed[0], best).speedup
+        source = "extrapolated" if "extrapolated" in (timed[0].status, best.status) else best.status
+        over = f", {_times(total)} the speed of {view.name(timed[0])}" * (best is not timed[0])
+        yield (
+            f"At {conditions}, the shortest time is that of {view.name(best)}: "
+            f"{duration(best.timing.seconds)}{over} ({source})."
+        )
+        if gains := [step for step in steps if step[2].verdict == "faster"]:
+            old, new, most = max(gains, key=lambda step: step[2].speedup)
+            yield f"The step from {old} to {new} gains most: {_times(most.speedup)}."
+        for old, new, (speedup, verdict) in steps:
+            if verdict == "slower":
+                yield f"{new} is slower than {old}, taking {_times(1 / speedup)} as long."
+        level = [
+            f"{new} ({abs(1 / speedup - 1):.0%} {'slower' if speedup < 1 else 'faster'})"
+            if verdict == "within noise"
+            else new
+            for _, new, (speedup, verdict) in steps
+            if verdict in ("within noise", "unchanged")
+        ]
+        if level:
+            how = "level with" if view.is_modelled else "within noise of"
+            yield f"{listed(level)} {'is' if len(level) == 1 else 'are each'} {how} the one before."
+
+
+def _scaling(view: View) -> Iterator[str]:
+    curves = [[cell for cell in cells if cell.timing] for cells in view.by_kernel.values()]
+    for cells in filter(None, curves):
+        first, last = cells[0], cells[-1]
+        start = (
+            f"goes from {figure(_speed(first))} GFLOP/s at {first.size} to" if cells[1:] else "does"
+        )
+        peer = last.timing.ratio if last.timing else None
+        against = f", where it has {_times(peer)} the speed of {view.peer}" if peer else ""
+        unit = "" if cells[1:] else " GFLOP/s"
+        yield (
+            f"{view.name(last)} {start} {figure(_speed(last))}{unit} at {last.size} "
+            f"({last.status}){against}."
+        )
+    crossings = [
+        text for pair in combinations(filter(None, curves), 2) for text in _crossings(view, *pair)
+    ]
+    if view.peer:
+        crossings += [text for cells in curves for text in _crossings_with_peer(view, cells)]
+    yield from crossings or ["No two curves cross beyond noise."] * (
+        len(view.sizes) > 1 and any(curves)
+    )
+
+
+def _crossings(view: View, first: list[Cell], second: list[Cell]) -> Iterator[str]:
+    pairs = ((a, b) for a in first for b in second if a.size == b.size)
+    leads = [
+        (a.size, verdict)
+        for a, b in pairs
+        if (verdict := _change(a, b).verdict) in ("faster", "slower")
+    ]
+    yield from _overtakes(leads, view.name(second[0]), view.name(first[0]))
+
+
+def _crossings_with_peer(view: View, cells: list[Cell]) -> Iterator[str]:
+    intervals = [(cell.size, cell.timing.ratio_interval) for cell in cells if cell.timing]
+    leads = [
+        (size, "faster" if ends[0] > 1 else "slower")
+        for size, ends in intervals
+        if ends and not ends[0] <= 1 <= ends[1]
+    ]
+    yield from _overtakes(leads, view.name(cells[0]) if cells else "", str(view.peer))
+
+
+def _overtakes(leads: Sequence[tuple[int, str]], one: str, other: str) -> Iterator[str]:
+    for (before, was), (after, now) in pairwise(leads):
+        if was != now:
+            winner, loser = (one, other) if now == "faster" else (other, one)
+            yield f"{winner} overtakes {loser} between {before} and {after}."
+
+
+def _threads(view: View) -> Iterator[str]:
+    for cells in view.by_kernel.values():
+        if len(timed := [cell for cell in cells if cell.timing]) > 1:
+            yield (
+                f"On {plural(timed[-1].threads, 'thread')} {view.name(timed[0])} has "
+                f"{_times(_speed(timed[-1]) / _speed(timed[0]))} its speed on {timed[0].threads}."
+            )
+
+
+def _against_peer(view: View) -> Iterator[str]:
+    for cells in view.by_kernel.values():
+        shares = [f"{c.timing.ratio:.0%} at {c.size}" for c in cells if c.timing and c.timing.ratio]
+        if shares and view.plan.study == "cublas":
+            yield (
+                f"Of {view.peer}'s speed in {cells[0].dtype}, {view.name(cells[0])} has "
+                f"{listed(shares)}."
+            )
+
+
+def _settings(cell: Cell) -> str:
+    return ", ".join(f"{name}={value}" for name, value in cell.kernel.parameters.items())
+
+
+def _sweep(view: View) -> Iterator[str]:
+    for cells in view.by_kernel.values():
+        for size in view.sizes:
+            timed = sorted(
+                (cell for cell in cells if cell.timing and cell.size == size), key=_speed
+            )
+            if len(timed) > 1:
+                *others, best = timed
+                tied = sum(_change(cell, best).verdict != "faster" for cell in others)
+                how = "level with it" if view.is_modelled else "within noise of it"
+                yield (
+                    f"For {view.name(best)} at {size}, the highest speed is with "
+                    f"{_settings(best)}: "
+                    f"{_times(_speed(best) / _speed(others[0]))} the lowest, with "
+                    f"{_settings(others[0])}. "
+                    f"Of the {len(others)} others, {tied or 'none'} {'are' if tied > 1 else 'is'} "
+                    f"{how}."
+                )
+
+
+def _counted(view: View) -> Iterator[str]:
+    cells = [cell for cell in view.cells if cell.counters and cell.size == view.sizes[-1]]
+    is_sweep = view.plan.study == "sweep"
+    for name, measure in list(MEASURES.items())[:3] if len(cells) > 1 else ():
+        values = [measure(cell.counters) for cell in cells if cell.counters]
+        if is_sweep:
+            yield f"The candidates' {name} run from {figure(min(values))} to {figure(max(values))}."
+            continue
+        steps = [
+            (old / new, a, b)
+            for (a, old), (b, new) in pairwise(zip(cells, values, strict=True))
+            if old and new
+        ]
+        if steps and (most := max(steps, key=lambda step: step[0]))[0] > 1.05:
+            yield (
+                f"From {view.name(most[1])} to {view.name(most[2])}, {name} fall most: by "
+                f"{_times(most[0])}."
+            )
+        for factor, before, after in steps:
+            if factor < 0.95:
+                yield (
+                    f"{view.name(after)} has {_times(1 / factor)} the {name} of "
+                    f"{view.name(before)}."
+                )
+    yield (
+        f"These are counts at {view.sizes[-1]}. {'A winner needs' if is_sweep else 'Times need'} "
+        f"a GPU."
+    )
+
+
+def _gaps(view: View) -> Iterator[str]:
+    words = {
+        "failed": "Failed",
+        "not written": "Not written yet",
+        "skipped": "Skipped",
+        "not run": "Not run",
+    }
+    for status, word in words.items():
+        if names := list(
+            dict.fromkeys(view.name(c, True) for c in view.cells if c.status == status)
+        ):
+            yield f"{word}: {listed(names)}."
+    if view.stale:
+        yield f"Stale, since edited after these results: {listed(sorted(view.stale))}."

@@ -1,0 +1,78 @@
+#let report = json(bytes(sys.inputs.document))
+#let faint = rgb("#666666")
+
+#set document(title: report.title)
+#set page(paper: "a4", margin: 2cm, numbering: "1")
+#set text(font: ("Libertinus Serif", "DejaVu Sans", "Noto Sans CJK SC"), size: 10.5pt)
+#show heading: set block(above: 1.4em, below: 0.8em)
+#show link: set text(fill: rgb("#0072b2"))
+
+#let ruled(columns, header, cells, align: left) = table(
+  columns: columns,
+  align: align,
+  stroke: none,
+  inset: (x: 4pt, y: 2.8pt),
+  fill: (_, row) => if row > 0 and calc.even(row) { luma(245) },
+  table.header(..header.map(strong), table.hline(stroke: 0.6pt)),
+  ..cells,
+)
+
+// A note, as the tree that the Markdown parser made of it.
+#let markdown(node) = {
+  let kind = node.type
+  let parts = node.children.map(markdown)
+  let body = parts.join()
+  if kind == "text" { node.text }
+  else if kind == "softbreak" { " " }
+  else if kind == "hardbreak" { linebreak() }
+  else if kind == "code_inline" { raw(node.text) }
+  else if kind in ("fence", "code_block") { raw(node.text.trim("\n"), block: true) }
+  else if kind == "paragraph" { [#body#parbreak()] }
+  else if kind == "heading" { block(strong[#body], sticky: true) }
+  else if kind == "strong" { strong[#body] }
+  else if kind == "em" { emph[#body] }
+  else if kind == "link" and node.href != "" { link(node.href)[#body] }
+  else if kind == "bullet_list" { list(..parts) }
+  else if kind == "ordered_list" { enum(start: node.start, ..parts) }
+  else if kind == "blockquote" { quote(block: true)[#body] }
+  else if kind == "hr" { line(length: 100%) }
+  else if kind == "table" {
+    let rows = node.children.map(part => part.children).flatten().map(row => row.children.map(markdown))
+    ruled(rows.first().len(), rows.first(), rows.slice(1).flatten())
+  } else { [#body] }
+}
+
+#align(center)[
+  #text(size: 20pt, weight: "bold", report.title)
+
+  #report.byline
+]
+
+#for item in report.blocks {
+  if item.kind == "Heading" {
+    heading(level: item.level, item.text)
+  } else if item.kind == "Text" {
+    let parts = item.parts.enumerate().map(((n, part)) => if calc.odd(n) { raw(part) } else { part })
+    par(text(fill: if item.is_aside { faint } else { black })[#parts.join()])
+  } else if item.kind == "Note" and item.label != "" {
+    block(stroke: (left: 2pt + rgb("#0072b2")), inset: (left: 8pt, y: 3pt))[
+      #block(strong(item.label), sticky: true)
+      #markdown(item.tree)
+    ]
+  } else if item.kind == "Note" {
+    markdown(item.tree)
+  } else if item.kind == "Chart" {
+    let picture = image.with(bytes(item.svg), format: "svg", alt: item.description)
+    layout(room => {
+      let size = measure(picture())
+      let scale = calc.min(0.8, room.width / size.width, 22cm / size.height)
+      align(center, picture(width: scale * size.width))
+    })
+  } else {
+    set text(size: if item.columns.len() > 8 { 7.5pt } else { 8.5pt })
+    block(strong(item.title), sticky: true, below: 0.4em)
+    let cells = item.rows.flatten().map(cell => if cell == "failed" { text(fill: rgb("#b2182b"), cell) } else { cell })
+    ruled(item.columns.len(), item.columns, cells, align: item.numeric.map(is => if is { right } else { left }))
+    if item.caption != "" { block(text(fill: faint, item.caption), above: 0.5em) }
+  }
+}

@@ -1,0 +1,152 @@
+"""The report, from results that are written here, so that what it must say is known."""
+
+import csv
+import html
+import re
+from pathlib import Path
+
+import pypdf
+import pytest
+
+from gemmladder.results.records import (
+    Environment,
+    Failure,
+    Machine,
+    Peer,
+    Plan,
+    PlannedPoint,
+    Timing,
+)
+from gemmladder.results.store import Store
+from gemmladder.runner.kernels import Kernel
+from support import MATMUL, run_json, write_kernel
+
+AWKWARD = "<b>&amp; #1 $x$ a_b é 矩阵"
+
+
+def store(folder, studies, cpu="First CPU"):
+    """`studies` gives each kernel's milliseconds by size. None is a failure."""
+    machine = Machine(cpu=cpu, cores=1, memory_gib=1, system="Linux")
+    about = {"track": "cpu", "environment": Environment(machine=machine, libraries={})}
+    results = Store(Path(folder))
+    for study, kernels in studies.items():
+        points = []
+        for name, times in kernels.items():
+            path = Path(f"{name}.py")
+            info = Kernel.at(path if path.exists() else write_kernel(path, MATMUL)).info
+            for size, ms in times.items():
+                point = {"kernel": info, "shape": dict.fromkeys("mnk", size), "threads": 1}
+                points.append(PlannedPoint(**point))
+                results.add(Timing(**about, **point, seed=0, budget=1, **figures(size, ms)))
+        results.add(Plan(**about, study=study, points=points))
+
+
+def figures(size, ms):
+    if ms is None:
+        return {"status": "failed", "failure": Failure(kind="wrong", message="c is wrong")}
+    samples = [ms * (0.97 + 0.006 * n) / 1e3 for n in range(11)]
+    speed = {"seconds": ms / 1e3, "quartiles": samples[2:9:6], "gflops": 2 * size**3 / ms / 1e6}
+    peer = Peer(name="BLAS", **speed | {"seconds": 1e-3})
+    return speed | {
+        "status": "passed",
+        "source": "measured",
+        "samples": samples,
+        "peer": peer,
+        "ratio": 1 / ms,
+    }
+
+
+def report(*flags, **options):
+    _, text = run_json("report", *flags, **options)
+    return text if options else Path("report/out/report.md").read_text(encoding="utf-8")
+
+
+def test_the_words_follow_the_data():
+    ablation = {"o0_a": 100, "o1_b": 10, "o2_c": 20, "o3_d": 20.2, "o4_e": None, "o5_f": 5}
+    scaling = {"o1_b": {10: 1, 50: 4, 100: 10}, "o5_f": {10: 2, 50: 4.02, 100: 5}}
+    store(
+        "report/results",
+        {"ablation": {k: {100: v} for k, v in ablation.items()}, "scaling": scaling},
+    )
+    text = report()
+    for sentence in (
+        "the shortest time is that of O5 f: 5.00 ms, 20.0× the speed of O0 a (measured).",
+        "The step from O0 a to O1 b gains most: 10.0×.",
+        "O2 c is slower than O1 b, taking 2.00× as long.",
+        "O3 d (1% slower) is within noise of the one before.",
+        "Failed: O4 e.",
+        "O5 f overtakes O1 b between 10 and 100.",
+        "There are no GPU results. `gemmladder all --track gpu`",
+        "### 1.2 Ablation",
+    ):
+        assert sentence in text
+    assert not re.search(r'(src|href)="(?!data:|#)', Path("report/out/report.html").read_text())
+    for chart in re.findall(r"\]\((\w+)\.png\)", text):
+        assert Path(f"report/out/{chart}.svg").is_file()
+
+
+def test_text_stays_text_in_every_format():
+    store("report/results", {"ablation": {f"={AWKWARD}": {8: 3}}})
+    Path("report/notes").mkdir()
+    note = (
+        f"Mine: {AWKWARD.replace('amp;', '')} #panic() `{{{{x}}}}`\r\n\r\n- "
+        f"{{{{ cpu.={AWKWARD}.time }}}}\r\n"
+    )
+    Path("report/notes/cpu_ablation.md").write_bytes(note.encode("utf-8-sig"))
+    Path("report/notes/title.md").write_bytes(f"Author: {AWKWARD}\r\nID: z_9".encode("utf-16"))
+    markdown = report("--title", "#lorem(9) \\")
+    page = Path("report/out/report.html").read_text(encoding="utf-8")
+    pdf = " ".join(page.extract_text() for page in pypdf.PdfReader("report/out/report.pdf").pages)
+    assert "<b>" not in page
+    assert not re.search(r"(?<!\\)<b>", markdown)
+    for text in (html.unescape(page), pdf):
+        for typed in (
+            f"{AWKWARD}, z_9",
+            "#lorem(9) \\",
+            "Mine: <b>& #1 $x$ a_b é 矩阵 #panic()",
+            "{{x}}",
+            "3.00 ms",
+        ):
+            assert "".join(typed.split()) in "".join(text.split())
+    with Path("report/out/cpu_ablation.csv").open(encoding="utf-8") as file:
+        assert next(csv.DictReader(file))["kernel"] == f"'={AWKWARD}"
+    latex = Path("report/out/cpu_ablation.tex").read_text(encoding="utf-8")
+    assert r"=\textless{}b\textgreater{}\&amp; \#1 \$x\$ a\_b é 矩阵 &" in latex
+    assert Path("report/notes/cpu_ablation.md").read_bytes() == note.encode("utf-8-sig")
+
+
+@pytest.mark.parametrize("placeholder", ["cpu.o0.tiem", "cpu.o7.time", "speedup"])
+def test_an_unknown_placeholder_names_its_file_and_line(placeholder):
+    store("report/results", {"ablation": {"o0_a": {8: 1}}})
+    Path("report/notes").mkdir()
+    Path("report/notes/summary.md").write_text(
+        f"<!-- two\nlines -->\nIt takes {{{{{placeholder}}}}}."
+    )
+    assert "summary.md, line 3: unknown placeholder" in report(status=2)
+
+
+def test_machines_stay_apart_and_an_edit_makes_results_stale():
+    store("one", {"ablation": {"o0_a": {8: 8}, "o1_b": {8: 4}}})
+    store("two", {"ablation": {"o0_a": {8: 3}, "o1_b": {8: 1}}}, cpu="Second CPU")
+    write_kernel(Path("o1_b.py"), MATMUL + "# edited")
+    text = report("--results", "one", "--results", "two")
+    assert re.findall(r"gains most: ([\d.]+)", text) == ["2.00", "3.00"]
+    assert "O1 b (stale)" in Path("report/out/cpu_ablation_2.svg").read_text()
+    assert "O0 a (stale)" not in text
+
+
+def test_compare_says_what_changed_beyond_noise():
+    old = {"o0_a": 10, "o1_b": 10, "o2_c": 10, "o3_d": 10, "o4_e": 10}
+    new = {"o0_a": 5, "o1_b": 12, "o2_c": 10.2, "o3_d": None}
+    for folder, times, cpu in (("old", old, "A"), ("new", new, "A"), ("other", old, "B")):
+        store(folder, {"ablation": {name: {8: ms} for name, ms in times.items()}}, cpu)
+    rows = run_json("compare", "old", "new")[0]["comparisons"]
+    assert [row["verdict"] for row in rows] == [
+        "faster",
+        "slower",
+        "within noise",
+        "now fails",
+        "only in the old",
+    ]
+    rows = run_json("compare", "old", "other")[0]["comparisons"]
+    assert {(row["verdict"], row["speedup"]) for row in rows} == {("different machines", None)}

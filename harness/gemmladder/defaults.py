@@ -25,4 +25,6 @@ CHANNELS = (128, 256, 384, 512)
 RESULTS = Path("report/results")
 NOTES = Path("report/notes")
 OUT = Path("report/out")
+GRADES = Path("grades")
+ASSIGNMENT = "cs521"
 VALIDATION = Path("report/gpu-validation")

@@ -172,6 +172,57 @@ def _validate(
 
 
 @app.command()
+def starter(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or an empty folder.")],
+    assignment: flags.Assignment = defaults.ASSIGNMENT,
+) -> int:
+    """For staff: write the students' repository, which holds no solution."""
+    from gemmladder.course.starter import write_starter
+
+    write_starter(folder, assignment)
+    print(f"The starter is in {folder}. Its README.md is the handout.")
+    return 0
+
+
+@app.command()
+def grade(
+    submissions: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Folders or zips, or a folder of them.")
+    ],
+    assignment: flags.Assignment = defaults.ASSIGNMENT,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="For the CSV and the feedback.  [default: grades, for a class]"
+        ),
+    ] = None,
+    jobs: Annotated[int, typer.Option(min=1, metavar="N", help="Submissions at a time.")] = 1,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Grade on this Dask cluster.")
+    ] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Ignore the stored grades.")] = False,
+    json: flags.Json = False,
+) -> int:
+    """For staff: score submissions, with feedback for each level."""
+    from gemmladder.cli.grading import grade
+
+    return grade(submissions, assignment, out, jobs, scheduler, fresh, json)
+
+
+@app.command()
+def gradescope(
+    file: Annotated[Path, typer.Argument(metavar="OUT.zip")],
+    assignment: flags.Assignment = defaults.ASSIGNMENT,
+) -> int:
+    """For staff: build the autograder."""
+    from gemmladder.course.gradescope import write_autograder
+
+    write_autograder(file, assignment)
+    print(f"Upload {file}. Give it Ubuntu 22.04 or later, 2 CPUs, 3 GB and 20 minutes.")
+    return 0
+
+
+@app.command()
 def doctor(json: flags.Json = False) -> int:
     """What will each track run on here?"""
     from gemmladder.cli.doctor import examine

@@ -99,5 +99,8 @@ Full = Annotated[bool, Option("--full", help="Add sizes 5000 and 10000, and a la
 Fresh = Annotated[bool, Option("--fresh", help="Measure again what is already stored.")]
 Results = Annotated[Path, Option(metavar="DIR", help="Where results are stored.")]
 Out = Annotated[Path, Option(metavar="DIR", help="Where charts and tables go.")]
+Assignment = Annotated[
+    str, Option(metavar="NAME", help="cs521, cs149-2024, cs149-2025, or a TOML file.")
+]
 Cover = Annotated[str | None, Option(metavar="TEXT", help="[default: from title.md]")]
 Run = Annotated[Path, Argument(help="A folder of results, or what `bench --json` printed.")]

@@ -30,6 +30,7 @@ class Kernel:
     path: Path
     function: str = "gemm"
     parameters: Parameters = field(default_factory=dict)  # module constants to override
+    allowed: frozenset[str] | None = None  # in grading, the declarations that count
 
     @classmethod
     def at(cls, path: Path, function: str = "gemm") -> "Kernel":
@@ -54,7 +55,8 @@ class Kernel:
         except HarnessError:  # only a sweep needs it to be valid
             declares = {}
         for name, choices in CHOICES.items():
-            if (value := self.constant(name)) in choices:
+            value = self.constant(name)
+            if value in choices and (self.allowed is None or value in self.allowed):
                 declares[name] = value
         return KernelInfo(
             name=self.path.stem,

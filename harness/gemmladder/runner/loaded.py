@@ -8,7 +8,7 @@ from pydantic import Field, TypeAdapter
 from gemmladder.errors import KernelFailed
 from gemmladder.problems.gemm.inputs import Inputs
 from gemmladder.problems.gemm.shape import Shape
-from gemmladder.results.records import Failure
+from gemmladder.results.records import Failure, Parameters
 from gemmladder.runner.kernels import Kernel
 from gemmladder.runner.options import Options
 from gemmladder.runner.worker import Worker
@@ -56,7 +56,7 @@ class LoadedKernel:
         """`settings` go to the service's `load`."""
         self.kernel, self.options, self._source = kernel, options, {**kernel.source, **settings}
         self.dtype = settings.get("dtype", "float32")
-        self.worker = Worker(service, kernel.path.parent, variables)
+        self.worker = Worker(service, kernel.path.parent, variables, options.confinement)
         self.timeout = options.timeout
         self.memory = options.memory_gib * 2**30
         self.calls = 0
@@ -67,6 +67,10 @@ class LoadedKernel:
 
     def __exit__(self, *exception: object) -> None:
         self.worker.close()
+
+    def reload(self, parameters: Parameters) -> None:
+        """Import it again in the same worker, with other values for its constants."""
+        self._source["parameters"], self._loaded = parameters, False
 
     def request(self, method: str, result: TypeAdapter[T], shape: Shape, **arguments: Any) -> T:
         """Call a method of the track's service, after importing the kernel if need be."""

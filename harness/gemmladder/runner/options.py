@@ -1,9 +1,10 @@
 """The settings that hold for a whole command."""
 
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gemmladder import defaults
+from gemmladder.runner.confinement import Confinement
 
 
 @dataclass(frozen=True)
@@ -27,3 +28,9 @@ class Options:
     memory_gib: float = defaults.MEMORY_GIB
     arch: str | None = None  # the GPU to emulate
     npu: NpuOptions = field(default_factory=NpuOptions)
+    confinement: Confinement | None = None  # in grading
+
+    @property
+    def trusting(self) -> "Options":
+        """For a peer, which is our own code."""
+        return replace(self, timeout=float("inf"), memory_gib=float("inf"), confinement=None)

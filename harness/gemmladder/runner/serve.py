@@ -15,6 +15,7 @@ from typing import Any
 from gemmladder.emulators.diagnostics import KernelError, NotEmulated
 from gemmladder.runner.loading import NoSuchFunction
 from gemmladder.runner.mailbox import Mailbox
+from gemmladder.runner.restrictions import restrict
 
 MAX_MESSAGE_LINES = 14
 MAX_TRACEBACK = 8000
@@ -29,6 +30,8 @@ def main() -> None:
     faulthandler.enable(dump)
     faulthandler.register(signal.SIGUSR1, dump)
 
+    if solutions := os.environ.pop("GEMMLADDER_SOLUTIONS", None):  # set for a confined worker
+        restrict(list(map(Path, solutions.split(os.pathsep))))
     service = importlib.import_module(service_module).Service(Mailbox(mailbox))
     sys.dont_write_bytecode = True  # leave nothing in the kernel's folder
     for line in os.fdopen(requests, "rb"):

@@ -121,15 +121,13 @@ class RawKernel:
         session.launches += 1
         session.note(
             "launch",
-            source={
-                "code": module.code,
-                "options": module.options,
-                "name_expressions": module.name_expressions,
-            },
+            source=[module.code, module.options, module.name_expressions],
             name=self.name,
             opted_in=opted_in,
             launch=[*launch[:3], [data.hex() for data in launch.parameters]],
         )
+        if session.journal is not None:
+            return
         counts = execute(program, launch, sites, module.variables, bool(tally), session.max_steps)
         if tally:
             tally.add(program, sites, counts)

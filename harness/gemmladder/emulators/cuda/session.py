@@ -14,7 +14,7 @@ class Session:
     architecture: Architecture = ARCHITECTURES[DEFAULT_ARCH]
     max_steps: int = 2**62  # warp instructions, after which a block is taken to hang
     tally: Tally | None = None
-    journal: list[dict[str, Any]] | None = None  # all that touches device memory, for a replay
+    journal: list[dict[str, Any]] | None = None  # if there is one, launches are noted and not run
     on_warning: Callable[[str], None] = lambda text: print(f"warning: {text}", file=sys.stderr)
     launches: int = 0
     library_calls: dict[str, None] = field(default_factory=dict)  # arithmetic that CuPy did

@@ -2,7 +2,6 @@
 
 import time
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -170,8 +169,7 @@ class CpuTrack:
                 next_probe = time.monotonic() + PEAK_EVERY
 
         self._ceilings.peak_gflops(threads)  # compiles it, outside the budget
-        patient = replace(self.options, timeout=float("inf"), memory_gib=float("inf"))
-        peer_kernel = Kernel(Path(blas.__file__))
+        peer_kernel, patient = Kernel(Path(blas.__file__)), self.options.trusting
         with LoadedKernel(peer_kernel, SERVICE, worker_variables(threads), patient) as peer:
             timer = Timer(loaded, peer, threads)
             measured = timer.largest_affordable(shape, effort.longest_call)

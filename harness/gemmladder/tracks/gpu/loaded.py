@@ -11,7 +11,6 @@ from gemmladder.runner.loaded import LoadedKernel
 from gemmladder.runner.options import Options
 from gemmladder.tracks.gpu import hardware
 
-EMULATED = "gemmladder.tracks.gpu.emulated"
 COMPILE_SECONDS = 600
 CUDA_MEMORY = 2**35  # that its libraries may map
 _NOTHING: TypeAdapter[None] = TypeAdapter(None)
@@ -25,8 +24,10 @@ class Observed(BaseModel):
 
 
 class EmulatedKernel(LoadedKernel):
+    service = "gemmladder.tracks.gpu.emulated"
+
     def __init__(self, kernel: Kernel, options: Options, arch: str, counts: bool = False) -> None:
-        super().__init__(kernel, EMULATED, {}, options, dtype=kernel.dtype)
+        super().__init__(kernel, self.service, {}, options, dtype=kernel.dtype)
         self.use(arch, counts)
 
     def use(self, arch: str, counts: bool = False) -> None:
@@ -38,6 +39,8 @@ class EmulatedKernel(LoadedKernel):
 
 
 class DeviceKernel(LoadedKernel):
+    service = hardware.SERVICE
+
     def __init__(self, kernel: Kernel, options: Options, dtype: str) -> None:
-        super().__init__(kernel, hardware.SERVICE, hardware.VARIABLES, options, dtype=dtype)
+        super().__init__(kernel, self.service, hardware.VARIABLES, options, dtype=dtype)
         self.memory += CUDA_MEMORY

@@ -1,6 +1,6 @@
 """What a worker can do with a GPU kernel, whichever `cupy` it finds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,13 +43,14 @@ class GpuService:
         return returned
 
     def upload(self, *host: np.ndarray) -> list[Any]:
-        """Calls at one shape share their arrays, which exposes a cache keyed on identity."""
-        dtypes = (self.dtype, self.dtype, "float32")
-        if [one.shape for one in self._operands] != [one.shape for one in host]:
-            self._operands = []
-            self._operands = [
-                self.cupy.empty(x.shape, t) for x, t in zip(host, dtypes, strict=True)
-            ]
-        for operand, values in zip(self._operands, host, strict=True):
+        operands = self.allocate([values.shape for values in host])
+        for operand, values in zip(operands, host, strict=True):
             operand.set(values.astype(operand.dtype, copy=False))
+        return operands
+
+    def allocate(self, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+        """Calls at one shape share their arrays, which exposes a cache keyed on identity."""
+        if [one.shape for one in self._operands] != list(shapes):
+            self._operands = []  # the old ones go first
+            self._operands = list(map(self.cupy.empty, shapes, (self.dtype, self.dtype, "float32")))
         return self._operands

@@ -1,7 +1,7 @@
 """Checks, counts, times and profiles GPU kernels."""
 
 from contextlib import ExitStack
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,8 @@ NO_GPU = "Times and the ratio to cuBLAS need a GPU."
 
 class GpuTrack:
     name = "gpu"
+    emulated_kernel: type[EmulatedKernel] = EmulatedKernel
+    device_kernel: type[DeviceKernel] = DeviceKernel
 
     def __init__(self, options: Options) -> None:
         hardware.require_compiler()
@@ -134,7 +136,10 @@ class GpuTrack:
         if kernel != self._kernel:
             self.close()
         if self._emulated is None:
-            self._kernel, self._emulated = kernel, EmulatedKernel(kernel, self.options, self.arch)
+            self._kernel, self._emulated = (
+                kernel,
+                self.emulated_kernel(kernel, self.options, self.arch),
+            )
             self._workers.enter_context(self._emulated)
         return self._emulated
 
@@ -153,7 +158,7 @@ class GpuTrack:
                 checker.run(cases.emulated_cases(checker.rng))
                 checker.run_large(cases.FILLING, FILLING_SECONDS)
             except WrongAnswer as wrong:
-                afresh = lambda: EmulatedKernel(loaded.kernel, self.options, self.arch)  # noqa: E731
+                afresh = partial(self.emulated_kernel, loaded.kernel, self.options, self.arch)
                 return loaded.with_output(diagnose(wrong, loaded, afresh))
             self._check_other_architecture(checker, loaded)
             observed = loaded.observed()
@@ -206,11 +211,10 @@ class GpuTrack:
         assert self.device
         self._checked(kernel)
         if self._on_device is None:
-            patient = replace(self.options, timeout=float("inf"), memory_gib=float("inf"))
             cublas = Kernel(Path(__file__).with_name("cublas.py"))
-            own = self._workers.enter_context(DeviceKernel(kernel, self.options, kernel.dtype))
-            peer = self._workers.enter_context(DeviceKernel(cublas, patient, kernel.dtype))
-            self._on_device = own, peer
+            own = self.device_kernel(kernel, self.options, kernel.dtype)
+            peer = DeviceKernel(cublas, self.options.trusting, kernel.dtype)
+            self._on_device = self._workers.enter_context(own), self._workers.enter_context(peer)
         assert self._on_device
         timer = DeviceTimer(self._on_device[0], threads=1)
         measured = timer.largest_affordable(shape, effort.longest_call)

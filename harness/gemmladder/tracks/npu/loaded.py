@@ -48,7 +48,7 @@ _PERCENTILES = TypeAdapter(dict[str, PositiveFloat])
 class LoadedNki:
     def __init__(self, kernel: Kernel, backend: sdk.Backend, options: Options) -> None:
         self.kernel, self.backend, self.options = kernel, backend, options
-        self.worker = Worker(SERVICE, kernel.path.parent, {})
+        self.worker = Worker(SERVICE, kernel.path.parent, {}, options.confinement)
         self.rng = np.random.default_rng(options.seed)
         self.uses_nki = "neuronxcc" in sources.all_imports(kernel.path)
         self.pools = False

@@ -1,7 +1,6 @@
 """How the interpreter is compiled, and the machine instructions that Numba does not offer."""
 
 import hashlib
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,6 +9,8 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, register_jitable
+
+from ..cache import cache_home
 
 F = TypeVar("F", bound=Callable[..., Any])
 # Nothing here allocates, so nothing needs the atomic reference counts that would stall it.
@@ -36,8 +37,7 @@ def cache_folder() -> Path:
     source = b"".join(
         map(Path.read_bytes, [*sorted(here.glob("*.py")), here.parent / "bytecode.py"])
     )
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return home / "gemmladder" / hashlib.sha256(source).hexdigest()[:16]
+    return cache_home() / hashlib.sha256(source).hexdigest()[:16]
 
 
 def entry_point(function: F) -> F:

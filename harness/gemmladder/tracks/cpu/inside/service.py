@@ -84,6 +84,9 @@ class Service:
     def _use_threads(self, threads: int) -> None:
         if numba := sys.modules.get("numba"):
             numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+        self._limit_pools(threads)
+
+    def _limit_pools(self, threads: int) -> None:
         if self._module_count != len(sys.modules):  # an import may have brought another pool
             self._module_count, self._pools = len(sys.modules), ThreadpoolController()
         self._pools.limit(limits=min(threads, self._most_pool_threads))

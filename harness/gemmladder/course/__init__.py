@@ -1,0 +1,1 @@
+"""For course staff: the assignment file, the students' starter, and grading."""

@@ -1,0 +1,213 @@
+"""The assignment file. docs/assignment.md describes it; keys may be added, but never changed."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from gemmladder.units import plural
+
+FORMAT_VERSION = 1
+
+# What each piece of evidence asks of a level, as the handout words it.
+EVIDENCE = {
+    "row_order": "its inner loop runs along the rows of `b` and `c`",
+    "tiles": "it works through `c` in tiles, not as a plain triple loop",
+    "threads": "it runs on several threads at once",
+    "vectors": "its inner loop uses vector instructions",
+    "fma": "its inner loop uses FMA instructions",
+    "many_threads": "it spreads the work over blocks of many threads",
+    "coalesced": "its accesses to global memory are coalesced",
+    "shared_tiles": "it cuts its global loads to a quarter or less, through shared memory",
+    "register_tiles": "each value that it loads from shared memory feeds several FMAs",
+    "tensor_cores": "it multiplies on the tensor cores",
+    "sweep": "it declares a `SWEEP` of different launches, and every candidate is right",
+    "psum": "it accumulates its products in PSUM",
+}
+
+Points = Annotated[float, Field(ge=0, le=10_000)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Size = Annotated[int, Field(ge=1, le=20_000)]
+Sizes = Annotated[list[Size], Field(min_length=1, max_length=32)]
+Side = Annotated[int, Field(ge=4, le=514)]
+Dtype = Literal["float32", "float16", "bfloat16"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class Award(Section):
+    points: Points
+    extra_credit: bool = False
+
+    @property
+    def measures(self) -> str:
+        return ""
+
+
+class Ratio(Award):
+    at_least: Positive
+    size: Annotated[int, Field(ge=32, le=4096)]
+
+    def __str__(self) -> str:
+        return f"at least {self.at_least:g}{self.measures}"
+
+
+class CpuSpeed(Ratio):
+    over: Literal["o0", "blas"]
+    threads: Annotated[int, Field(ge=1, le=256)] = 1
+
+    @property
+    def measures(self) -> str:
+        threads = plural(self.threads, "thread")
+        return f"× the speed of {self.over.upper()} at {self.size}³ on {threads}"
+
+
+class GpuSpeed(Ratio):
+    over: Literal["cublas"] = "cublas"
+
+    @property
+    def measures(self) -> str:
+        return f"× the speed of cuBLAS at {self.size}³"
+
+
+class NpuSpeed(Award):
+    at_most_us: Positive
+    dtype: Dtype
+    height: Side = 224
+    width: Side = 224
+    pool: Literal[1, 2] = 1
+
+    @property
+    def measures(self) -> str:
+        pooled = " with max-pool" * (self.pool > 1)
+        return f"µs in {self.dtype} at {self.height}×{self.width}{pooled}"
+
+    def __str__(self) -> str:
+        return f"at most {self.at_most_us:g} {self.measures}"
+
+
+class Level(Award):
+    level: Annotated[int, Field(ge=1, le=99)]
+    name: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
+    task: str
+
+    @property
+    def stem(self) -> str:
+        return f"o{self.level}_{self.name}"
+
+
+class CpuLevel(Level):
+    shows: list[Literal["row_order", "tiles", "threads", "vectors", "fma"]] = Field(min_length=1)
+    allow: list[Literal["strassen"]] = []
+    speed: list[CpuSpeed] = []
+
+
+class GpuLevel(Level):
+    shows: list[
+        Literal[
+            "many_threads", "coalesced", "shared_tiles", "register_tiles", "tensor_cores", "sweep"
+        ]
+    ] = Field(min_length=1)
+    allow: list[Literal["float16"]] = []
+    speed: list[GpuSpeed] = []
+
+
+class NpuLevel(Level):
+    shows: list[Literal["psum"]] = Field(min_length=1)
+    allow: list[Literal["winograd"]] = []
+    speed: list[NpuSpeed] = []
+    maxpool: Award | None = None
+
+    @model_validator(mode="after")
+    def _pools_only_if_asked(self) -> "NpuLevel":
+        if self.maxpool is None and any(rule.pool > 1 for rule in self.speed):
+            raise ValueError("a speed with pool = 2 needs a `maxpool` key in its level")
+        return self
+
+
+AnyLevel = CpuLevel | GpuLevel | NpuLevel
+Speed = CpuSpeed | GpuSpeed | NpuSpeed
+
+
+class _Ladder(Section):
+    @model_validator(mode="after")
+    def _levels_rise(self) -> "_Ladder":
+        numbers = [level.level for level in vars(self)["levels"]]
+        if numbers != sorted(set(numbers)):
+            raise ValueError(f"the levels must rise, each number once, but they are {numbers}")
+        return self
+
+
+class GemmTrack(_Ladder):
+    ablation_sizes: Sizes | None = None
+    scaling_sizes: Sizes | None = None
+
+
+class Cpu(GemmTrack):
+    levels: list[CpuLevel] = Field(min_length=1)
+
+
+class Gpu(GemmTrack):
+    arch: Literal["sm_75", "sm_80", "sm_86", "sm_89", "sm_90"] = "sm_80"
+    levels: list[GpuLevel] = Field(min_length=1)
+
+
+class Npu(_Ladder):
+    chip: Literal["trn1", "trn2"] = "trn1"
+    dtypes: list[Dtype] = Field(["float32", "float16"], min_length=1)
+    disable_dge: bool = False
+    odd_heights: bool = True
+    levels: list[NpuLevel] = Field(min_length=1)
+
+    def limit_us(self, dtype: str, pool: int) -> float | None:
+        """The tightest, at the course shape."""
+        rules = [rule for level in self.levels for rule in level.speed]
+        wanted = dtype, 224, 224
+        own = [rule for rule in rules if (rule.dtype, rule.height, rule.width) == wanted]
+        own = [rule for rule in own if rule.pool == pool] or own
+        return min((rule.at_most_us for rule in own), default=None)
+
+
+class Limits(Section):
+    call_seconds: Positive = 20
+    level_seconds: Positive = 240
+    memory_gib: Positive = 1.5
+
+
+class Assignment(Section):
+    format_version: Literal[1]
+    title: Annotated[str, Field(min_length=1)]
+    introduction: str = ""
+    limits: Limits = Limits()
+    cpu: Cpu | None = None
+    gpu: Gpu | None = None
+    npu: Npu | None = None
+
+    @model_validator(mode="after")
+    def _has_a_track(self) -> "Assignment":
+        if not self.tracks:
+            raise ValueError("there must be at least one of [cpu], [gpu] and [npu]")
+        return self
+
+    @property
+    def tracks(self) -> dict[str, Cpu | Gpu | Npu]:
+        named = {"cpu": self.cpu, "gpu": self.gpu, "npu": self.npu}
+        return {name: track for name, track in named.items() if track}
+
+    @property
+    def max_score(self) -> float:
+        every = (one for track in self.tracks.values() for one in track.levels)
+        return sum(a.points for level in every for a in awards(level) if not a.extra_credit)
+
+
+def awards(level: AnyLevel) -> list[Award]:
+    """The level's own comes first, since the others depend on it."""
+    pooling = [level.maxpool] if isinstance(level, NpuLevel) and level.maxpool else []
+    return [level, *pooling, *level.speed]
+
+
+def describe(award: Award) -> str:
+    if isinstance(award, Level):
+        return "right, and uses its technique"
+    return str(award) if award.measures else "right with max-pool"

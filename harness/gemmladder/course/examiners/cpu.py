@@ -1,0 +1,181 @@
+"""Examines a CPU level. Its evidence comes from pausing the worker and looking at it."""
+
+import statistics
+import time
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from gemmladder.course.assignment import CpuSpeed
+from gemmladder.course.cores import claimed, usable_cores
+from gemmladder.course.examiners import Finding
+from gemmladder.course.examiners.loop_order import Walk, walk_of
+from gemmladder.course.examiners.watching import Watch
+from gemmladder.errors import KernelFailed
+from gemmladder.problems.gemm.inputs import signed
+from gemmladder.problems.gemm.shape import Shape
+from gemmladder.results.figures import HotLoop
+from gemmladder.results.records import Failure
+from gemmladder.runner.checking import Checker
+from gemmladder.runner.kernels import Kernel, level_files
+from gemmladder.runner.loaded import LoadedKernel
+from gemmladder.runner.options import Options
+from gemmladder.runner.statistics import median_interval
+from gemmladder.runner.timing import Effort, Timer, Turns
+from gemmladder.tracks.cpu import hot_loop
+from gemmladder.tracks.cpu.environment import worker_variables
+from gemmladder.tracks.cpu.inside import blas
+from gemmladder.tracks.cpu.track import CHECK_THREADS, SERVICE, CpuTrack
+from gemmladder.units import figure, plural
+
+GUARDED = "gemmladder.course.inside.cpu"
+WATCHED = Shape(1100, 1040, 520)  # several tiles of any likely size
+WALKED = Shape(192, 1104, 1104)
+STOPS, SNAPSHOTS = 150, 16
+WATCH_SECONDS = 10
+EFFORTS = (Effort(2, 0.05, 3), Effort(8, 0.02, 3))  # the second settles a close call
+UNSEEN = "This machine does not let one process watch another, as Linux does through /proc."
+_NOTHING: TypeAdapter[None] = TypeAdapter(None)
+
+
+class CpuExaminer(CpuTrack):
+    def __init__(self, kernel: Kernel, options: Options, most_threads: int) -> None:
+        super().__init__(options)
+        self.threads = max(CHECK_THREADS, most_threads)
+        self.loaded = self._cleanup.enter_context(self._load(kernel, self.threads))
+
+    def verify(self) -> Finding:
+        checker = Checker(self.loaded, (self.threads, 3, 2, 1, self.threads))
+        if failure := self._verdict(checker, thorough=True):
+            raise KernelFailed(failure)
+        return Finding("passed", f"It is right on {len(checker.shapes)} shapes.")
+
+    def evidence(self, names: Sequence[str]) -> list[Finding]:
+        compiled = self._compiled()
+        if compiled.status == "failed":
+            return [compiled]
+        return [compiled, *(getattr(self, f"_{name}")() for name in names)]
+
+    def award(self, rule: CpuSpeed) -> Finding:
+        if rule.threads > (cores := len(usable_cores())):
+            return Finding("pending", f"This needs {rule.threads} cores, and here are {cores}.")
+        path = level_files("cpu")[0] if rule.over == "o0" else Path(blas.__file__)
+        with claimed(rule.threads, self.loaded.worker.pid):
+            variables = worker_variables(rule.threads)
+            with LoadedKernel(Kernel(path), SERVICE, variables, self.options.trusting) as peer:
+                timer = Timer(self.loaded, peer, rule.threads)
+                shape = timer.largest_affordable(Shape.cube(rule.size), EFFORTS[0].longest_call)
+                for effort in EFFORTS:
+                    rounds = timer.measure(shape, effort, lambda: None)
+                    ratio = statistics.median(rounds.ratios)
+                    low, high = median_interval(rounds.ratios) or (ratio / 1.5, ratio * 1.5)
+                    if not low < rule.at_least < high:
+                        break
+        if rounds.cores_used > 1.2 * rule.threads + 0.3:
+            return Finding("failed", f"It used more than its {plural(rule.threads, 'thread')}.")
+        seen = f"It reached {figure(ratio)}× at {shape} (measured, turn about in the same run)."
+        advice = "`gemmladder profile` shows where its time goes."
+        return Finding.of(ratio >= rule.at_least, seen, advice, ratio)
+
+    def _load(self, kernel: Kernel, threads: int) -> LoadedKernel:
+        return LoadedKernel(kernel, GUARDED, worker_variables(threads), self.options)
+
+    @cached_property
+    def _watch(self) -> Watch | None:
+        """Over calls that it cannot tell from timed ones, and whose outputs are verified."""
+        worker, turns = self.loaded.worker, Turns(self.loaded, self.threads)
+        if not (watch := Watch(worker)).is_possible:
+            return None
+        shape, deadline = turns.largest_affordable(WATCHED, 2), time.monotonic() + WATCH_SECONDS
+        with worker.watched(watch.look):
+            while len(watch.stops) < STOPS and time.monotonic() < deadline:
+                turns.single(shape, signed)
+        return watch
+
+    @cached_property
+    def _profile(self) -> tuple[float, HotLoop | None]:
+        """The share of its time in compiled code, and its hottest loop."""
+        if self._watch:
+            stops = self._watch.in_compiled_code()
+            share = sum(map(bool, stops)) / max(len(stops), STOPS / 3)
+            return share, hot_loop.find_hot_loop(self._watch.samples())
+        samples = self._sample(self.loaded, Shape.cube(500))
+        share = hot_loop.time_by_place(samples).get(hot_loop.COMPILED, 0)
+        return share, hot_loop.find_hot_loop(samples)
+
+    @cached_property
+    def _walk(self) -> Walk | None:
+        """None for a kernel that fills `c` only at the end."""
+        worker, c = self.loaded.worker, np.zeros(WALKED.operands[2], np.float32)
+        walks: Counter[Walk | None] = Counter()
+
+        def look() -> None:
+            worker.read(0, c)
+            if walks.total() < 4 * SNAPSHOTS and (c != WALKED.k).any():
+                walks[walk_of(c, WALKED.k) if c.any() else None] += 1
+
+        deadline = time.monotonic() + WATCH_SECONDS
+        while walks.total() < SNAPSHOTS and time.monotonic() < deadline:
+            worker.mailbox.write(0, np.zeros_like(c))
+            self.loaded.request("prepare_ones", _NOTHING, WALKED)
+            with worker.watched(look):
+                self.loaded.request("multiply_ones", _NOTHING, WALKED)
+            worker.read(0, c)
+            if (c != WALKED.k).any():
+                message = f"c holds wrong values at {WALKED}, with ones in a and b"
+                raise KernelFailed(Failure(kind="wrong", message=message))
+        is_hidden = walks.pop(None, 0) > 3 * walks.total()
+        return None if is_hidden or not walks else walks.most_common(1)[0][0]
+
+    def _compiled(self) -> Finding:
+        share, loop = self._profile
+        seen = f"It spends {share:.0%} of its time in code that Numba compiled (measured)."
+        advice = "The products must be made by your own loops, under `@njit`."
+        return Finding.of(share >= 0.5 and loop is not None, seen, advice)
+
+    def _row_order(self) -> Finding:
+        is_along_rows = (
+            self._walk != "columns" if self._walk else self._vectors().status == "passed"
+        )
+        if is_along_rows:
+            return Finding("passed", "Its inner loop runs along rows.")
+        advice = "Put the loop over j innermost."
+        return Finding("failed", f"Its inner loop does not run along the rows of c. {advice}")
+
+    def _tiles(self) -> Finding:
+        if self._walk is None:
+            return Finding("pending", "It fills c only at the end, so its tiles cannot be seen.")
+        if self._walk == "tiles":
+            return Finding("passed", "It fills c tile by tile.")
+        advice = "Put loops over tiles outside the loops within a tile, with tiles under 1000."
+        return Finding("failed", f"At {WALKED} it fills c as a plain triple loop does. {advice}")
+
+    def _threads(self) -> Finding:
+        if self._watch is None:
+            return Finding("pending", f"Its threads cannot be counted. {UNSEEN}")
+        busy = sorted(len(stop) for stop in self._watch.in_compiled_code() if stop)
+        threads = busy[3 * len(busy) // 4]
+        seen = f"It kept {threads} of its {self.threads} threads at work (measured)."
+        advice = "Use `prange` under `parallel=True`, with enough iterations to share out."
+        return Finding.of(threads > 1, seen, advice)
+
+    def _vectors(self) -> Finding:
+        loop = self._profile[1]
+        assert loop
+        width = f"{loop.vector_bits}-bit vectors" if loop.vector_bits else "scalars"
+        advice = "Slice the rows and count j from 0: an index that might be negative stops SIMD."
+        return Finding.of(loop.vector_bits > 0, f"Its inner loop multiplies {width}.", advice)
+
+    def _fma(self) -> Finding:
+        from llvmlite import binding
+
+        loop = self._profile[1]
+        assert loop
+        if not binding.get_host_cpu_features().get("fma", True):
+            return Finding("pending", "This CPU has no FMA instructions.")
+        seen = f"Its inner loop has {plural(loop.fmas, 'FMA')} (counted)."
+        return Finding.of(loop.fmas > 0, seen, "The function with that loop needs `fastmath=True`.")

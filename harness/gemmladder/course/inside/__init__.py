@@ -1,0 +1,1 @@
+"""The services that grading runs inside its workers."""

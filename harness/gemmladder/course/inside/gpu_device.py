@@ -1,0 +1,14 @@
+"""A kernel on a real GPU, with no cuBLAS to call. It has never run on one."""
+
+from typing import Any
+
+import numpy as np
+
+from gemmladder.course.inside.libraries import ban_libraries
+from gemmladder.tracks.gpu import on_device
+
+
+class Service(on_device.Service):
+    def upload(self, *host: np.ndarray) -> list[Any]:
+        ban_libraries()
+        return super().upload(*host)

@@ -1,0 +1,146 @@
+"""Grades one submission, level by level."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+from gemmladder.course.assignment import AnyLevel, Assignment, Award, CpuLevel, awards
+from gemmladder.course.cores import claimed
+from gemmladder.course.examiners import Examiner, Finding
+from gemmladder.course.grades import Item, Status
+from gemmladder.course.submissions import COURSE_FILES, FOLDERS
+from gemmladder.errors import HarnessError, KernelFailed
+from gemmladder.problems.gemm.shape import Shape
+from gemmladder.results.records import Failure
+from gemmladder.runner import sources
+from gemmladder.runner.confinement import Confinement
+from gemmladder.runner.kernels import CHOICES, Kernel, levels_in
+from gemmladder.runner.options import Options
+from gemmladder.tracks import kernel_for, track_of
+
+OUTPUT_LINES = 4
+_RANK: dict[Status, int] = {"failed": 0, "pending": 1, "passed": 2}
+
+
+class Marker:
+    def __init__(self, assignment: Assignment, confinement: Confinement, cores: int) -> None:
+        """`cores` is how many it takes for work that is not timed."""
+        self.assignment, self.root, self.cores = assignment, confinement.folder, cores
+        self.options = Options(
+            timeout=assignment.limits.call_seconds,
+            memory_gib=assignment.limits.memory_gib,
+            arch=assignment.gpu.arch if assignment.gpu else None,
+            confinement=confinement,
+        )
+
+    def items(self) -> Iterator[Item]:
+        for track, ladder in self.assignment.tracks.items():
+            for level in ladder.levels:
+                yield from self._mark(track, level)
+
+    def _mark(self, track: str, level: AnyLevel) -> Iterator[Item]:
+        def item(award: Award, findings: list[Finding]) -> Item:
+            status = min((finding.status for finding in findings), key=_RANK.__getitem__)
+            lines = [line for one in findings for line in self._shortened(one.text).splitlines()]
+            return Item.of(track, level.level, award, status, lines, findings[-1].value)
+
+        with ExitStack() as cleanup:
+            findings: list[Finding] = []
+            with claimed(self.cores):
+                try:
+                    kernel = self._kernel(track, level, findings)
+                    examiner = cleanup.enter_context(closing(self._examiner(track, level, kernel)))
+                    findings.append(examiner.verify())
+                    findings += examiner.evidence(level.shows)
+                except (KernelFailed, HarnessError) as error:
+                    findings.append(self._explained(error))
+            yield (own := item(level, findings))
+            for award in awards(level)[1:]:
+                finding = Finding(own.status, "This depends on the level's own points, above.")
+                try:
+                    finding = examiner.award(award) if own.status == "passed" else finding
+                except (KernelFailed, HarnessError) as error:
+                    finding = self._explained(error)
+                yield item(award, [finding])
+
+    def _kernel(self, track: str, level: AnyLevel, findings: list[Finding]) -> Kernel:
+        try:
+            found = [kernel_for(track, path) for path in self._files(track, level)]
+        except HarnessError as error:
+            raise _failed(str(error)) from error
+        allowed = frozenset({"float32", *level.allow})
+        written = [kernel for kernel in found if not kernel.is_unwritten]
+        if not written:
+            missing = f"there is no {track}/{level.stem}.py"
+            raise _failed(f"{found[0].path} is not written yet" if found else missing)
+        kernel = min(written, key=lambda one: not _declared(one) <= allowed)
+        findings.append(Finding("passed", f"Graded {kernel.path}."))
+        for claim in sorted(_declared(kernel) - allowed):
+            text = f"It declares {claim}, which the assignment does not allow, so that is ignored."
+            findings.append(Finding("passed", text))
+        if "gemmladder" in sources.all_imports(kernel.path):
+            raise _failed("it imports gemmladder, which a kernel may not")
+        return replace(kernel, allowed=allowed)
+
+    def _files(self, track: str, level: AnyLevel) -> list[Path]:
+        """Those that may be this level, the likeliest first."""
+        is_loose = not any((self.root / name).is_dir() for name in FOLDERS)
+        paths = levels_in(self.root if is_loose else self.root / track)
+        numbered = {
+            path: Kernel(path).info.level or 0
+            for path in paths
+            if not is_loose or track_of(path) == track
+        }
+        if track == "npu" and level == self.assignment.tracks[track].levels[-1]:
+            folders = (self.root / "npu", self.root / "part2", self.root)
+            courses = [folder / name for folder in folders for name in COURSE_FILES]
+            higher = [path for path in reversed(paths) if numbered.get(path, 0) >= level.level]
+            return [*filter(Path.is_file, courses), *higher]
+        own = (path for path, number in numbered.items() if number == level.level)
+        return sorted(own, key=lambda path: path.stem != level.stem)
+
+    def _examiner(self, track: str, level: AnyLevel, kernel: Kernel) -> Examiner:
+        options = replace(self.options, seed=secrets.randbits(128))
+        if isinstance(level, CpuLevel):
+            from gemmladder.course.examiners.cpu import CpuExaminer
+
+            return CpuExaminer(kernel, options, max((s.threads for s in level.speed), default=1))
+        if track == "gpu":
+            from gemmladder.course.examiners.gpu import GpuExaminer
+
+            return GpuExaminer(kernel, options)
+        from gemmladder.course.examiners.npu import NpuExaminer
+
+        assert self.assignment.npu
+        return NpuExaminer(kernel, options, self.assignment.npu)
+
+    def _explained(self, error: KernelFailed | HarnessError) -> Finding:
+        if isinstance(error, HarnessError):
+            return Finding("pending", f"It cannot be judged here: {str(error)[:600]}.")
+        failure = error.failure
+        lines = [failure.message[:1].upper() + failure.message[1:300] + ".", *self._place(failure)]
+        if failure.shape and tuple(failure.shape) == Shape._fields and failure.kind != "compile":
+            lines.append(f"Smallest shape seen to fail: {Shape(**failure.shape)} (MxNxK)")
+        lines += [*failure.details[:14], *filter(None, [failure.hint])]
+        lines += [f"It printed: {line}" for line in failure.output.splitlines()[-OUTPUT_LINES:]]
+        return Finding("failed", "\n".join(line[:300] for line in lines))
+
+    def _place(self, failure: Failure) -> Iterator[str]:
+        """The worker names the file, so only the submission's own are quoted."""
+        for path in self.root.rglob("*"):
+            if str(path) == failure.file and path.is_file() and (failure.line or 0) > 0:
+                lines = path.read_text("utf-8-sig", "replace").split("\n")[: failure.line]
+                yield f"{path}, line {failure.line}: {lines[-1].strip()}"
+
+    def _shortened(self, text: str) -> str:
+        return text.replace(f"{self.root}/", "")
+
+
+def _declared(kernel: Kernel) -> set[str]:
+    return {value for name, value in kernel.info.declares.items() if name in CHOICES}
+
+
+def _failed(message: str) -> KernelFailed:
+    return KernelFailed(Failure(kind="error", message=message))

@@ -1,0 +1,88 @@
+"""The students' repository, written from the assignment."""
+
+import re
+import secrets
+import shutil
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from gemmladder.course.assignment import EVIDENCE, Assignment, awards, describe
+from gemmladder.course.assignment_file import assignment_path, load_assignment
+from gemmladder.course.wheel import WHEEL_NAME, given_files, student_wheel
+from gemmladder.errors import HarnessError
+from gemmladder.files import make_folder, read_text, write_atomically
+from gemmladder.report.tables import escape_markdown
+
+TEMPLATES = Path(__file__).with_name("templates")
+_QUESTIONS = {
+    "ablation": "Which step gained most, and why? Was any slower than the one before?",
+    "scaling": "How does the gap between the levels change with size, and why?",
+    "levels": "How does your kernel map the convolution onto the Tensor engine?",
+    "profile": "What do MFU and the timeline say about each dtype?",
+}
+_NOTES = {"cpu": ("ablation", "scaling"), "gpu": ("ablation", "scaling")}
+
+
+def _wrapped(text: str, prefix: str = "") -> str:
+    lines = textwrap.wrap(re.sub(r"[\x00-\x1f\x7f]", " ", text), 96 - len(prefix))
+    return "\n".join(prefix + line for line in lines)
+
+
+def _docstring(text: str) -> str:
+    return _wrapped(text).replace("\\", "\\\\").replace('"""', '\\"\\"\\"')
+
+
+def _comment(text: str) -> str:
+    """A backslash at the end of a line would continue the comment."""
+    return re.sub(r"(?m)\\$", r"\\.", _wrapped(text, "// "))
+
+
+def render(template: str, **fields: Any) -> bytes:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+    )
+    environment.filters |= {"docstring": _docstring, "comment": _comment, "text": escape_markdown}
+    environment.globals |= {"evidence": EVIDENCE, "awards": awards, "describe": describe}
+    return environment.get_template(f"{template}.jinja").render(wheel=WHEEL_NAME, **fields).encode()
+
+
+def write_starter(folder: Path, assignment_name: str) -> None:
+    assignment = load_assignment(assignment_name)
+    if folder.exists() and (not folder.is_dir() or any(p.name != ".git" for p in folder.iterdir())):
+        raise HarnessError(f"{folder} already has content: name a new or an empty folder")
+    files = dict(_files(assignment))
+    files["assignment.toml"] = read_text(assignment_path(assignment_name)).encode()
+    files[f"tools/{WHEEL_NAME}"] = student_wheel()
+    make_folder(folder)
+    partial = folder / f".{secrets.token_hex(8)}.partial"
+    try:
+        for name, content in files.items():
+            write_atomically(partial / name, content)
+        for path in list(partial.iterdir()):
+            path.rename(folder / path.name)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _files(assignment: Assignment) -> Iterator[tuple[str, bytes]]:
+    for name in ("README.md", "Makefile"):
+        yield name, render(name, assignment=assignment)
+    yield ".gitignore", b".venv/\n__pycache__/\n.DS_Store\n/report/out/\n/submission.zip\n"
+    title = " ".join(assignment.title.split())
+    yield "report/notes/title.md", f"Title: {title}\nAuthor:\nID:\n".encode()
+    yield "report/notes/references.md", b"<!-- List what you read, one source to a bullet. -->\n"
+    for track, ladder in assignment.tracks.items():
+        yield from given_files(track).items()
+        for level in ladder.levels:
+            for suffix in (".py", ".cu") if track == "gpu" else (".py",):
+                yield f"{track}/{level.stem}{suffix}", render(track + suffix, level=level)
+        for section in _NOTES.get(track, ("levels", "ablation", "profile")):
+            fields = {"track": track, "level": ladder.levels[0], "question": _QUESTIONS[section]}
+            yield f"report/notes/{track}_{section}.md", render("note.md", **fields)

@@ -39,7 +39,7 @@ def _key(view: View, extrapolated: str) -> str:
 
 def _ablation(view: View) -> Figure:
     key = _key(view, "hatched bars") + " Whiskers span the quartiles." * bool(view.peer)
-    height = 1.1 + 0.36 * len(view.by_kernel)
+    height, room = 1.1 + 0.36 * len(view.by_kernel), 1.75 if len(view.panels) > 2 else 1.55
     chart, panels = style.new_figure(view, len(view.panels), key, height)
     for axes, (conditions, cells) in zip(panels, view.panels.items(), strict=True):
         for row, cell in enumerate(cells):
@@ -52,7 +52,7 @@ def _ablation(view: View) -> Figure:
         is_first = axes.get_subplotspec().is_first_col()  # type: ignore[union-attr]
         axes.set_yticks(range(len(cells)), [view.name(cell) * is_first for cell in cells])
         axes.set_ylim(len(cells) - 0.5, -0.5)
-        axes.set_xlim(0, 1.5 * max(axes.dataLim.x1, 1e-3) if view.timings else 1)
+        axes.set_xlim(0, room * max(axes.dataLim.x1, 1e-3) if view.timings else 1)
         axes.grid(axis="x")
     return chart
 
@@ -84,7 +84,9 @@ def _scaling(view: View) -> Figure:
     times.set_ylabel("time (ms)")
     if view.timings:
         times.set_yscale("log")
-        style.plain_numbers(times.yaxis)
+        low, high = times.get_ylim()
+        style.plain_numbers(times.yaxis, dense=high < 1000 * low)
+    style.plain_numbers(rates.yaxis)
     rates.set_ylabel("GFLOP/s")
     rates.set_ylim(bottom=0)
     for axes in (times, rates):

@@ -24,7 +24,8 @@ def counted_bars(view: View) -> Figure:
         drawn = [value for value in values if value] or [1]
         is_log = max(drawn) > LOG_RANGE * min(drawn)
         left = min(drawn) / 3 if is_log else 0
-        axes.set(xscale="log" if is_log else "linear", xlabel=name + " (log scale)" * is_log)
+        label = f"{name}, {UNIT}" + " (log)" * is_log
+        axes.set(xscale="log" if is_log else "linear", xlabel=label)
         for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
             if value:
                 axes.barh(row, value - left, 0.66, left, color=style.colour(cell.kernel))

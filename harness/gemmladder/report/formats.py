@@ -27,8 +27,16 @@ _CODE_OR_TAG = re.compile(
 )
 
 
+def _numbered(document: Document) -> list[dict[str, Any]]:
+    """Its blocks as data, for a template."""
+    blocks = list(map(_plain, document.blocks))
+    for kind, word, name in (("Chart", "Figure", "description"), ("Grid", "Table", "title")):
+        for number, block in enumerate((one for one in blocks if one["kind"] == kind), start=1):
+            block["label"] = f"{word} {number}. {block[name]}"
+    return blocks
+
+
 def _plain(block: Block) -> dict[str, Any]:
-    """For a template."""
     fields: dict[str, Any] = {"kind": type(block).__name__, **block._asdict()}
     if isinstance(block, Grid):
         table = fields.pop("table")
@@ -54,7 +62,7 @@ def as_html(document: Document, pictures: Mapping[str, bytes]) -> str:
     environment.filters["markdown"] = lambda text: Markup(_MARKDOWN.render(text))
     environment.filters["picture"] = lambda stem: base64.b64encode(pictures[stem]).decode()
     template = environment.get_template("report.html")
-    return template.render(document=document, blocks=list(map(_plain, document.blocks)))
+    return template.render(document=document, blocks=_numbered(document))
 
 
 def as_markdown_document(document: Document) -> str:
@@ -83,7 +91,7 @@ def as_markdown_document(document: Document) -> str:
 
 def as_pdf(document: Document, pictures: Mapping[str, bytes]) -> bytes:
     """The template is given the document as data, so nothing needs escaping."""
-    blocks = list(map(_plain, document.blocks))
+    blocks = _numbered(document)
     for block in blocks:
         if block["kind"] == "Note":
             block["tree"] = _tree(SyntaxTreeNode(_MARKDOWN.parse(block["markdown"])))

@@ -11,7 +11,7 @@ from gemmladder.report.charts import study_chart
 from gemmladder.report.layer_tables import latency_table, summary_table
 from gemmladder.report.notes import Notes
 from gemmladder.report.roofline import roofline_chart, roofline_points, roofline_sentence
-from gemmladder.report.sentences import sentences
+from gemmladder.report.sentences import paragraphs
 from gemmladder.report.tables import table_of, title
 from gemmladder.report.timeline import timeline_chart
 from gemmladder.report.view import View
@@ -162,12 +162,13 @@ def _section(
     for view, chart, grid in studies:
         # Beside times, the counts have a section of their own. Alone, they leave it their table.
         is_counts = view.is_counted and view.plan.study == "ablation"
-        if section.name == "counters" and is_counts:
-            yield from (chart, Text(sentences(view)), grid) if is_timed else (grid,)
-        elif view.plan.study in section.studies and not (is_counts and is_timed):
-            yield from (chart, Text(sentences(view)))
-            if not is_counts:
-                yield grid
+        in_section = view.plan.study in section.studies
+        in_counters = section.name == "counters" and is_counts
+        if in_counters if is_counts and is_timed else in_section:
+            yield chart
+            yield from map(Text, paragraphs(view))
+        if in_counters if is_counts else in_section:
+            yield grid
     if section.name == "levels":
         yield Grid(f"{track}_levels", overview.levels(views))
     for number, view in enumerate(ablations, start=1):

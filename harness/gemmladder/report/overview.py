@@ -9,18 +9,22 @@ from gemmladder.results.store import Store
 from gemmladder.tracks import AVAILABLE
 from gemmladder.units import duration, figure
 
+TIE = 0.005  # within which the higher level counts as the best
+
 
 def fastest(cells: Sequence[Cell]) -> Cell | None:
     """At the largest size, in the first dtype. Counted cells compete on instructions."""
 
-    def merit(cell: Cell) -> tuple[bool, int, float]:
-        assert cell.timing
-        speed = cell.timing.gflops or -(
-            cell.counters.total.warp_instructions if cell.counters else 0
-        )
-        return cell.dtype == cells[0].dtype, cell.size, speed
+    def speed(cell: Cell) -> float:
+        if cell.counters:
+            return 1 / max(cell.counters.total.warp_instructions, 1)
+        return (cell.timing and cell.timing.gflops) or 0
 
-    return max((cell for cell in reversed(cells) if cell.timing), key=merit, default=None)
+    passed = [cell for cell in cells if cell.timing]
+    passed = [cell for cell in passed if cell.dtype == cells[0].dtype] or passed
+    passed = [cell for cell in passed if cell.size == max(other.size for other in passed)]
+    level = [cell for cell in passed if speed(cell) >= (1 - TIE) * max(map(speed, passed))]
+    return max(level, key=lambda cell: cell.kernel.level or 0, default=None)
 
 
 def summary(views: Sequence[View]) -> Table:
@@ -61,7 +65,8 @@ def _summary_row(cell: Cell, view: View) -> list[Value]:
     elif timing.seconds and timing.gflops:
         result = f"{duration(timing.seconds)}, {figure(timing.gflops)} GFLOP/s"
         peer = f"{figure(timing.ratio)}× {view.peer}" if timing.ratio else "it has none"
-        limit = f"{timing.peak_share:.0%} of the direct method's peak" if timing.peak_share else ""
+        peak = "direct peak" if timing.layer else "FMA peak"
+        limit = f"{timing.peak_share:.0%} of the {peak}" if timing.peak_share else ""
     return [
         view.plan.track.upper(),
         view.name(cell),

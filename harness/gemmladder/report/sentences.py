@@ -8,15 +8,18 @@ from gemmladder.report.noise import Change, change
 from gemmladder.report.view import Cell, View
 from gemmladder.units import duration, figure, plural
 
+_BREAK = "\f"
 
-def sentences(view: View) -> str:
+
+def paragraphs(view: View) -> list[str]:
     if view.is_counted:
         found = _counted(view)
     else:
         readers = {"scaling": _scaling, "channels": _scaling, "threads": _threads, "sweep": _sweep}
         readers |= {"cublas": _against_peer, "tiles": _against_peer}
         found = readers.get(view.plan.study, _ablation)(view)
-    return " ".join([*found, *_gaps(view)])
+    text = " ".join([*found, *_gaps(view)])
+    return [part.strip() for part in text.split(_BREAK) if part.strip()]
 
 
 def listed(items: Sequence[str]) -> str:
@@ -48,7 +51,7 @@ def _ablation(view: View) -> Iterator[str]:
         source = "extrapolated" if "extrapolated" in (timed[0].status, best.status) else best.status
         over = f", {_times(total)} the speed of {view.name(timed[0])}" * (best is not timed[0])
         yield (
-            f"At {conditions}, the shortest time is that of {view.name(best)}: "
+            f"{_BREAK}At {conditions}, the shortest time is that of {view.name(best)}: "
             f"{duration(best.timing.seconds)}{over} ({source})."
         )
         if gains := [step for step in steps if step[2].verdict == "faster"]:
@@ -154,12 +157,10 @@ def _sweep(view: View) -> Iterator[str]:
                 tied = sum(_change(cell, best).verdict != "faster" for cell in others)
                 how = "level with it" if view.is_modelled else "within noise of it"
                 yield (
-                    f"For {view.name(best)} at {size}, the highest speed is with "
-                    f"{_settings(best)}: "
-                    f"{_times(_speed(best) / _speed(others[0]))} the lowest, with "
-                    f"{_settings(others[0])}. "
-                    f"Of the {len(others)} others, {tied or 'none'} {'are' if tied > 1 else 'is'} "
-                    f"{how}."
+                    f"{_BREAK}For {view.name(best)} at {size}, the highest speed is with "
+                    f"{_settings(best)}: {_times(_speed(best) / _speed(others[0]))} the lowest, "
+                    f"with {_settings(others[0])}. Of the {len(others)} others, {tied or 'none'} "
+                    f"{'are' if tied > 1 else 'is'} {how}."
                 )
 
 

@@ -35,7 +35,9 @@ def title(view: View) -> str:
 def table_of(view: View) -> Table:
     rows = [_row(view, cell) for cells in view.panels.values() for cell in cells]
     columns = list(rows[0])
-    return Table(title(view), view.conditions, columns, [list(row.values()) for row in rows])
+    units = " Instructions, sectors, wavefronts and barriers are for each 1,000 FMAs."
+    caption = f"{view.conditions}.{units}" if view.is_counted else view.conditions
+    return Table(title(view), caption, columns, [list(row.values()) for row in rows])
 
 
 def _row(view: View, cell: Cell) -> dict[str, Value]:

@@ -57,6 +57,7 @@ class Checker:
         self.worst_error = 0.0
         self.notes: list[str] = []
         self._last: Trial | None = None
+        self._idle_memory = 0  # after its first call
 
     def run_quick(self) -> None:
         self.run(cases.quick_cases())
@@ -79,7 +80,7 @@ class Checker:
         for case in chosen[1:]:
             growth = case.shape.flops / last.flops
             # A kernel with an M x N x K temporary is wasteful, not wrong.
-            too_big = min(growth, 8) * worker.peak_memory > self.kernel.memory
+            too_big = self._forecast_memory(growth) > self.kernel.memory
             if growth * worker.elapsed > seconds_left or too_big:
                 reason = "need too much memory" if too_big else "take too long"
                 self.notes.append(
@@ -100,6 +101,10 @@ class Checker:
                 inputs = variation(inputs, self.rng)
                 self._judge(case, inputs, count)
 
+    def _forecast_memory(self, growth: float) -> float:
+        peak = self.kernel.worker.peak_memory
+        return peak + (min(growth, 8) - 1) * (peak - self._idle_memory)
+
     def _judge(self, case: Case, inputs: Inputs, threads: int) -> None:
         self.shapes.add(case.shape)
         trial = attempt(self.kernel, inputs, threads)
@@ -107,3 +112,4 @@ class Checker:
             raise WrongAnswer(trial.failure, case, trial, self._last)
         self.worst_error = max(self.worst_error, trial.comparison.worst_share_of_bound)
         self._last = trial
+        self._idle_memory = self._idle_memory or self.kernel.worker.peak_memory

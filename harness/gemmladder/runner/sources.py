@@ -106,7 +106,8 @@ def idea(kernel: Path) -> str:
         text = re.sub(r"(?m)^// ?", "", comment[0] if comment else "") or text
     opening = " ".join(" ".join(text.split("\n\n")[:2]).split()).replace("`", "")
     opening = re.sub(r"^O\d+: | The launcher .*", "", opening)[:600]
-    return opening[:1].upper() + (opening[1 : opening.rfind(".") + 1] or opening[1:])
+    first = opening[:1] if re.match(r"\w+[._]\w", opening) else opening[:1].upper()
+    return first + (opening[1 : opening.rfind(".") + 1] or opening[1:])
 
 
 def only_raises(tree: ast.Module, function: str) -> bool:

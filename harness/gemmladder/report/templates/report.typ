@@ -4,6 +4,7 @@
 #set document(title: report.title)
 #set page(paper: "a4", margin: 2cm, numbering: "1")
 #set text(font: ("Libertinus Serif", "DejaVu Sans", "Noto Sans CJK SC"), size: 10.5pt)
+#show "GFLOP/s": box
 #show heading: set block(above: 1.4em, below: 0.8em)
 #show link: set text(fill: rgb("#0072b2"))
 
@@ -42,18 +43,15 @@
   } else { [#body] }
 }
 
-#align(center)[
-  #text(size: 20pt, weight: "bold", report.title)
-
-  #report.byline
-]
+#align(center, text(size: 20pt, weight: "bold", report.title))
+#if report.byline != "" { align(center, report.byline) }
 
 #for item in report.blocks {
   if item.kind == "Heading" {
     heading(level: item.level, item.text)
   } else if item.kind == "Text" {
     let parts = item.parts.enumerate().map(((n, part)) => if calc.odd(n) { raw(part) } else { part })
-    par(text(fill: if item.is_aside { faint } else { black })[#parts.join()])
+    block(text(fill: if item.is_aside { faint } else { black })[#parts.join()], sticky: item.text.len() < 80 and not item.is_aside)
   } else if item.kind == "Note" and item.label != "" {
     block(stroke: (left: 2pt + rgb("#0072b2")), inset: (left: 8pt, y: 3pt))[
       #block(strong(item.label), sticky: true)
@@ -66,13 +64,26 @@
     layout(room => {
       let size = measure(picture())
       let scale = calc.min(0.8, room.width / size.width, 22cm / size.height)
-      align(center, picture(width: scale * size.width))
+      align(center, block(breakable: false)[
+        #picture(width: scale * size.width)
+        #block(text(size: 8.5pt, strong(item.label)), above: 0.3em)
+      ])
     })
   } else {
     set text(size: if item.columns.len() > 8 { 7.5pt } else { 8.5pt })
-    block(strong(item.title), sticky: true, below: 0.4em)
     let cells = item.rows.flatten().map(cell => if cell == "failed" { text(fill: rgb("#b2182b"), cell) } else { cell })
-    ruled(item.columns.len(), item.columns, cells, align: item.numeric.map(is => if is { right } else { left }))
-    if item.caption != "" { block(text(fill: faint, item.caption), above: 0.5em) }
+    let sides = item.numeric.map(is => if is { right } else { left })
+    let is_wide = item.columns.len() > 10
+    let header = item.columns.map(name => if is_wide { name.replace(" ", "\n", count: 1) } else { name })
+    let drawn = ruled(header.len(), header, cells, align: sides)
+    block(breakable: item.rows.len() > 14, {
+      block(strong(item.label), sticky: true, below: 0.4em)
+      // Names and numbers cannot wrap, so a wide table of them gets smaller type.
+      layout(room => {
+        let fit = if is_wide { calc.clamp(room.width / measure(drawn).width, 0.75, 1) } else { 1 }
+        text(size: fit * fit * 1em, drawn)
+      })
+      if item.caption != "" { block(text(fill: faint, item.caption), above: 0.5em) }
+    })
   }
 }

@@ -7,7 +7,7 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.10; 
 EXTRAS := $(shell nvidia-smi -L >/dev/null 2>&1 && echo '[gpu]')
 RUN := .venv/bin/python -m
 
-.PHONY: help setup report ablation scaling sweep charts gpu-validate test lint
+.PHONY: help setup report ablation scaling sweep charts gpu-validate bench-cpu bench-class test lint
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -31,6 +31,12 @@ charts: setup ## Redraw report/out/ from stored results, measuring nothing
 
 gpu-validate: ## On a GPU: check, tune and time every level. It installs nothing
 	PYTHONPATH=harness $(firstword $(wildcard .venv/bin/python) $(PYTHON)) -m gemmladder gpu-validate $(ARGS)
+
+bench-cpu: setup ## The top CPU level against BLAS, on a suite of shapes
+	$(RUN) gemmladder suite $(ARGS)
+
+bench-class: .venv/installed-dev ## Grade a made-up class of 30, here and on a Dask cluster
+	PYTHONPATH=$(CURDIR)/harness/tests $(RUN) course.class_of_30
 
 test: .venv/installed-dev ## Run the tests
 	$(RUN) pytest -q -n auto --maxprocesses 4 $(ARGS)

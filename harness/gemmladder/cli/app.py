@@ -91,6 +91,7 @@ def _study(
     ] = None,
     track: flags.Track = None,
     kernels: flags.Kernels = None,
+    assignment: flags.OwnAssignment = None,
     sizes: flags.Sizes = None,
     full: flags.Full = False,
     budget: flags.PointBudget = None,

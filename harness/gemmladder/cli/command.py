@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 
@@ -13,6 +13,9 @@ from gemmladder.errors import HarnessError
 from gemmladder.runner import host
 from gemmladder.runner.options import NpuOptions, Options
 from gemmladder.units import plural
+
+if TYPE_CHECKING:
+    from gemmladder.course.assignment import Assignment
 
 MAX_SIZES = 32
 C = TypeVar("C", bound="Command")
@@ -30,12 +33,21 @@ class Command:
     arch: str | None = None
     json: bool = False
     debug: bool = False
+    rules: "Assignment | None" = None
     npu: NpuOptions = field(default_factory=NpuOptions)
 
     @classmethod
     def of(cls: type[C], context: typer.Context, **fixed: Any) -> C:
         """From the command line, with the NPU's flags gathered into its options."""
         given = {**context.params, **fixed}
+        if given.get("assignment"):
+            from gemmladder.course.assignment_file import load_assignment  # a check need not wait
+
+            given["rules"] = rules = load_assignment(given["assignment"])
+            settings = rules.npu.settings if rules.npu else {}
+            sources = {name: context.get_parameter_source(name) for name in settings}
+            typed = {name for name, how in sources.items() if how and how.name == "COMMANDLINE"}
+            given |= {name: value for name, value in settings.items() if name not in typed}
         names = [one.name for one in fields(NpuOptions)]
         npu = NpuOptions(**{name: given[name] for name in names if name in given})
         own = {one.name: given[one.name] for one in fields(cls) if one.name in given}

@@ -71,6 +71,7 @@ def main(folder: Path) -> NoReturn:
         simulate: flags.Simulate = False,
         emulate: flags.Emulate = False,
         torch: flags.Torch = False,
+        assignment: flags.OwnAssignment = None,
         chip: flags.Chip = "trn1",
         disable_dge: flags.DisableDge = False,
         full: flags.FullBatch = False,
@@ -85,7 +86,9 @@ def main(folder: Path) -> NoReturn:
         from gemmladder.cli.conv_timing import Performance
         from gemmladder.tracks.npu.track import NpuTrack
 
-        command = Command.of(context, maxpool=test_maxpool)
+        beside = folder.parent / "assignment.toml"  # as in a starter
+        assignment = assignment or (str(beside) if beside.is_file() else None)
+        command = Command.of(context, maxpool=test_maxpool, assignment=assignment)
         chosen, display = _choose(kernel, folder), command.display
         document: dict[str, object] = {}
         with closing(NpuTrack(command.options)) as track:
@@ -95,7 +98,7 @@ def main(folder: Path) -> NoReturn:
                 check = track.check(chosen, lines)
                 (display.notes if lines.explained else display.record)(check)
                 document = check.model_dump(mode="json")
-            performance = Performance(track, chosen, display, profile)
+            performance = Performance(track, chosen, display, profile, command.rules)
             if not document.get("failure"):
                 performance.run(test_maxpool)
         if performance.failure:

@@ -6,13 +6,17 @@ from pathlib import Path
 from gemmladder import defaults
 from gemmladder.cli.display import Display
 from gemmladder.cli.npu_profile import show_profiles
+from gemmladder.course.assignment import Assignment
+from gemmladder.course.assignment_file import load_assignment
 from gemmladder.problems.conv2d.cases import COURSE_SHAPE
-from gemmladder.problems.conv2d.limits import LIMITS_US, verdict
+from gemmladder.problems.conv2d.limits import verdict
 from gemmladder.results.figures import Layer
 from gemmladder.results.records import Failure, LayerProfile, Timing
 from gemmladder.runner.kernels import Kernel
 from gemmladder.tracks import Point
 from gemmladder.tracks.npu.track import NpuTrack
+
+COURSE_OF_CHIP = {"trn1": "cs521", "trn2": "cs149-2025"}
 
 
 @dataclass
@@ -23,6 +27,7 @@ class Performance:
     kernel: Kernel
     display: Display
     name: str | None
+    rules: Assignment | None
     results: list[dict[str, object]] = field(default_factory=list)
     failure: Failure | None = None
 
@@ -32,8 +37,9 @@ class Performance:
 
     def run(self, maxpool: bool) -> None:
         profiles = {}
+        has_bfloat16 = self.name is not None or self.track.options.npu.bfloat16
         for pool in (1, 2) if maxpool else (1,):
-            for dtype in ("float32", "float16", *["bfloat16"] * (self.name is not None)):
+            for dtype in ("float32", "float16", *["bfloat16"] * has_bfloat16):
                 what = f"{'with' if pool > 1 else 'no'} maxpool, {dtype}" if maxpool else dtype
                 self.display.say(f"\nComparing performance with reference kernel ({what})...")
                 point = Point(self.kernel, COURSE_SHAPE._replace(pool=pool), dtype=dtype)
@@ -58,7 +64,9 @@ class Performance:
         return Path(f"{name}{'_pool' * (pool > 1)}_{point.dtype}")
 
     def _judge(self, layer: Layer, dtype: str, pool: int) -> None:
-        say, limit = self.display.say, LIMITS_US[layer.chip].get(dtype)
+        course = (self.rules or load_assignment(COURSE_OF_CHIP[layer.chip])).npu
+        applies = course and course.chip == layer.chip
+        say, limit = self.display.say, course.limit_us(dtype, pool) if course and applies else None
         say(f"Execution Time for student implementation: {layer.latency_us:.0f} μs", end="")
         say(f" ({layer.source})")
         outcome = verdict(layer.latency_us, limit, layer.model_error) if limit else None

@@ -102,5 +102,8 @@ Out = Annotated[Path, Option(metavar="DIR", help="Where charts and tables go.")]
 Assignment = Annotated[
     str, Option(metavar="NAME", help="cs521, cs149-2024, cs149-2025, or a TOML file.")
 ]
+OwnAssignment = Annotated[
+    str | None, Option(metavar="NAME", help="Take sizes, chip and limits from a preset or a file.")
+]
 Cover = Annotated[str | None, Option(metavar="TEXT", help="[default: from title.md]")]
 Run = Annotated[Path, Argument(help="A folder of results, or what `bench --json` printed.")]

@@ -8,6 +8,7 @@ from gemmladder import defaults
 from gemmladder.cli.command import Command
 from gemmladder.cli.progress import StudyProgress
 from gemmladder.cli.reporting import Publisher, open_store
+from gemmladder.course.assignment import GemmTrack
 from gemmladder.errors import HarnessError, Unavailable
 from gemmladder.files import make_folder
 from gemmladder.problems.gemm.shape import Shape
@@ -70,6 +71,10 @@ class StudyCommand(Command):
     ) -> list[Plan]:
         budget = self.budget or (defaults.FULL_BUDGET if self.full else defaults.STUDY_BUDGET)
         progress = StudyProgress(self.display, track_name)
+        own = self.rules.tracks.get(track_name) if self.rules else None
+        assigned = plans.Assigned()
+        if isinstance(own, GemmTrack):
+            assigned = plans.Assigned(own.ablation_sizes, own.scaling_sizes)
 
         def run(track: Track, studies: Iterable[plans.Study]) -> list[Plan]:
             planned = [study for study in studies if study.points]
@@ -77,16 +82,17 @@ class StudyCommand(Command):
 
         with open_track(track_name, self.options) as track:
             if track_name == "cpu":
-                return run(track, plans.studies(name, ladder, sizes, self.thread_count, self.full))
+                threads = self.thread_count
+                return run(track, plans.studies(name, ladder, sizes, assigned, threads, self.full))
             if track_name == "npu":
                 return run(track, conv_plans.studies(name, ladder, sizes))
             is_timed = "cupy" in track.environment.libraries
-            done = run(track, gpu_plans.studies(name, ladder, sizes, is_timed))
+            done = run(track, gpu_plans.studies(name, ladder, sizes, assigned, is_timed))
         if is_timed and name in ("ablation", "all"):  # the counts explain the times
             with open_track(
                 "gpu", replace(self.options, npu=replace(self.npu, emulate=True))
             ) as track:
-                done += run(track, gpu_plans.studies("ablation", ladder, [], timed=False))
+                done += run(track, gpu_plans.studies("ablation", ladder, [], assigned, timed=False))
         return done
 
     def _ladders(self) -> dict[str, list[Kernel]]:
@@ -99,4 +105,6 @@ class StudyCommand(Command):
             return {track: [kernel_for(track, Path(self.file))]}
         folder = Path(self.kernels) if self.kernels else built_in_ladders()
         tracks = [self.track] if self.track else tracks_in(folder)
+        if self.rules and not self.track:
+            tracks = [track for track in tracks if track in self.rules.tracks] or tracks
         return {track: ladder_for(track, folder) for track in tracks}

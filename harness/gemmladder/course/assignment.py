@@ -160,6 +160,12 @@ class Npu(_Ladder):
     odd_heights: bool = True
     levels: list[NpuLevel] = Field(min_length=1)
 
+    @property
+    def settings(self) -> dict[str, object]:
+        """As a command's options."""
+        chosen = self.model_dump(include={"chip", "disable_dge", "odd_heights"})
+        return chosen | ({"bfloat16": True} if "bfloat16" in self.dtypes else {})
+
     def limit_us(self, dtype: str, pool: int) -> float | None:
         """The tightest, at the course shape."""
         rules = [rule for level in self.levels for rule in level.speed]

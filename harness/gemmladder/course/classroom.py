@@ -4,8 +4,8 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -88,12 +88,9 @@ class Classroom:
         )
 
     def _locally(self, jobs: list[Job]) -> Iterator[Grade]:
-        pool = ThreadPoolExecutor(self.jobs)
-        try:
-            for future in as_completed([pool.submit(run_job, job) for job in jobs]):
-                yield future.result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        """Its threads do not hold up an exit, which then ends their jobs."""
+        with ThreadPool(min(self.jobs, len(usable_cores()))) as pool:
+            yield from pool.imap_unordered(run_job, jobs)
 
     def _on_cluster(self, jobs: list[Job]) -> Iterator[Grade]:
         """Dask gives the jobs of a worker that it loses to another."""

@@ -1,5 +1,6 @@
 """One submission, graded in a process of its own, here or on a cluster. It needs no shared disk."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -34,8 +35,9 @@ def run_job(job: Job, **process_options: Any) -> Grade:
     with tempfile.TemporaryFile() as complaints:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": complaints}
         with subprocess.Popen(command, **pipes, **process_options) as process:  # type: ignore[call-overload]
-            process.stdin.write(job.model_dump_json().encode() + b"\n")
-            process.stdin.flush()
+            with contextlib.suppress(BrokenPipeError):
+                process.stdin.write(job.model_dump_json().encode() + b"\n")
+                process.stdin.flush()
             reply = process.stdout.read()
         try:
             return Grade.model_validate_json(reply)

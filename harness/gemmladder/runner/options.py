@@ -18,6 +18,7 @@ class NpuOptions:
     ragged: bool = False
     maxpool: bool | None = None  # None: if the kernel takes a `pool_size`
     disable_dge: bool = False
+    odd_heights: bool = True
     small_only: bool = False  # leave the large images out of a check
 
 

@@ -6,24 +6,22 @@ from gemmladder import defaults
 from gemmladder.problems.gemm.shape import Shape
 from gemmladder.results.records import StudyName
 from gemmladder.runner.kernels import Kernel
-from gemmladder.studies.plans import Study, candidates, scaled_levels
+from gemmladder.studies.plans import Assigned, Study, candidates, scaled_levels
 from gemmladder.tracks import Point
 
 __all__ = ["best_levels", "candidates", "grid", "studies"]
 
 
 def studies(
-    name: str, ladder: Sequence[Kernel], sizes: Sequence[int], timed: bool
+    name: str, ladder: Sequence[Kernel], sizes: Sequence[int], assigned: Assigned, timed: bool
 ) -> Iterator[Study]:
     counted = defaults.COUNTED_SIZES
     if name in ("ablation", "all"):
-        yield grid(
-            "ablation", ladder, sizes or (defaults.ABLATION_SIZES if timed else counted[1:2])
-        )
+        usual = (assigned.ablation or defaults.ABLATION_SIZES) if timed else counted[1:2]
+        yield grid("ablation", ladder, sizes or usual)
     if name in ("scaling", "all"):
-        yield grid(
-            "scaling", scaled_levels(ladder), sizes or (defaults.GPU_SIZES if timed else counted)
-        )
+        usual = (assigned.scaling or defaults.GPU_SIZES) if timed else counted
+        yield grid("scaling", scaled_levels(ladder), sizes or usual)
     if name in ("scaling", "all") and timed:
         yield grid("cublas", best_levels(ladder), sizes or defaults.CUBLAS_SIZES)
     if name in ("sweep", "all"):

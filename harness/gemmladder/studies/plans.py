@@ -17,19 +17,36 @@ class Study(NamedTuple):
     points: list[Point]
 
 
+class Assigned(NamedTuple):
+    """The sizes that an assignment names."""
+
+    ablation: Sequence[int] | None = None
+    scaling: Sequence[int] | None = None
+
+
 def studies(
-    name: str, ladder: Sequence[Kernel], chosen: Sequence[int], threads: int, full: bool
+    name: str,
+    ladder: Sequence[Kernel],
+    chosen: Sequence[int],
+    assigned: Assigned,
+    threads: int,
+    full: bool,
 ) -> Iterator[Study]:
-    """`chosen` sizes replace the defaults."""
+    """`chosen` sizes replace all others."""
 
     def sizes(default: Sequence[int], grows: bool) -> list[int]:
         return sorted({*(chosen or default), *(defaults.FULL_SIZES if grows else ())})
 
     if name in ("ablation", "all"):
         grows = full and name == "ablation"
-        yield _grid("ablation", ladder, sizes(defaults.ABLATION_SIZES, grows), [threads])
+        yield _grid(
+            "ablation",
+            ladder,
+            sizes(assigned.ablation or defaults.ABLATION_SIZES, grows),
+            [threads],
+        )
     if name in ("scaling", "all"):
-        scaling_sizes = sizes(defaults.SCALING_SIZES, full)
+        scaling_sizes = sizes(assigned.scaling or defaults.SCALING_SIZES, full)
         yield _grid("scaling", scaled_levels(ladder), scaling_sizes, [threads])
         size = min(scaling_sizes, key=lambda size: abs(size - defaults.THREADS_SIZE))
         counts = sorted({2**power for power in range(threads.bit_length())} | {threads})

@@ -35,7 +35,9 @@ from gemmladder.units import figure, plural
 GUARDED = "gemmladder.course.inside.cpu"
 WATCHED = Shape(1100, 1040, 520)  # several tiles of any likely size
 WALKED = Shape(192, 1104, 1104)
-STOPS, SNAPSHOTS = 150, 16
+STOPS, SNAPSHOTS = 100, 16
+COMPILED_SHARE, TIMED_SHARE = 0.5, 0.15  # of its time: less at a size that may be small
+LONG_ENOUGH = 400  # for a call to be caught running
 WATCH_SECONDS = 10
 EFFORTS = (Effort(2, 0.05, 3), Effort(8, 0.02, 3))  # the second settles a close call
 UNSEEN = "This machine does not let one process watch another, as Linux does through /proc."
@@ -75,6 +77,9 @@ class CpuExaminer(CpuTrack):
                     low, high = median_interval(rounds.ratios) or (ratio / 1.5, ratio * 1.5)
                     if not low < rule.at_least < high:
                         break
+            watch = self._watch_at(shape, rule.threads) if rule.size >= LONG_ENOUGH else None
+        if watch and watch.compiled_share() < TIMED_SHARE:
+            return Finding("failed", f"At {shape} its time is not spent in its own loops.")
         if rounds.cores_used > 1.2 * rule.threads + 0.3:
             return Finding("failed", f"It used more than its {plural(rule.threads, 'thread')}.")
         seen = f"It reached {figure(ratio)}× at {shape} (measured, turn about in the same run)."
@@ -86,11 +91,14 @@ class CpuExaminer(CpuTrack):
 
     @cached_property
     def _watch(self) -> Watch | None:
+        return self._watch_at(WATCHED, self.threads)
+
+    def _watch_at(self, shape: Shape, threads: int) -> Watch | None:
         """Over calls that it cannot tell from timed ones, and whose outputs are verified."""
-        worker, turns = self.loaded.worker, Turns(self.loaded, self.threads)
+        worker, turns = self.loaded.worker, Turns(self.loaded, threads)
         if not (watch := Watch(worker)).is_possible:
             return None
-        shape, deadline = turns.largest_affordable(WATCHED, 2), time.monotonic() + WATCH_SECONDS
+        shape, deadline = turns.largest_affordable(shape, 2), time.monotonic() + WATCH_SECONDS
         with worker.watched(watch.look):
             while len(watch.stops) < STOPS and time.monotonic() < deadline:
                 turns.single(shape, signed)
@@ -100,9 +108,7 @@ class CpuExaminer(CpuTrack):
     def _profile(self) -> tuple[float, HotLoop | None]:
         """The share of its time in compiled code, and its hottest loop."""
         if self._watch:
-            stops = self._watch.in_compiled_code()
-            share = sum(map(bool, stops)) / max(len(stops), STOPS / 3)
-            return share, hot_loop.find_hot_loop(self._watch.samples())
+            return self._watch.compiled_share(), hot_loop.find_hot_loop(self._watch.samples())
         samples = self._sample(self.loaded, Shape.cube(500))
         share = hot_loop.time_by_place(samples).get(hot_loop.COMPILED, 0)
         return share, hot_loop.find_hot_loop(samples)
@@ -135,7 +141,7 @@ class CpuExaminer(CpuTrack):
         share, loop = self._profile
         seen = f"It spends {share:.0%} of its time in code that Numba compiled (measured)."
         advice = "The products must be made by your own loops, under `@njit`."
-        return Finding.of(share >= 0.5 and loop is not None, seen, advice)
+        return Finding.of(share >= COMPILED_SHARE and loop is not None, seen, advice)
 
     def _row_order(self) -> Finding:
         is_along_rows = (

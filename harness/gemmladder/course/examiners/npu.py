@@ -100,9 +100,9 @@ class NpuExaminer:
             return self._latency(award)
 
     def _cases(self, pool: int) -> list[Case]:
-        stages = cases.stages(list(self.track.dtypes), 1, maxpool=True, ragged=False)
-        kept = [one for one in stages if one.name != "odd heights" or self.track.odd_heights]
-        return [case for stage in kept for case in stage.cases if case.shape.pool == pool]
+        dtypes, odd = self.track.dtypes, self.track.odd_heights
+        stages = cases.stages([*dtypes], 1, maxpool=True, ragged=False, odd=odd)
+        return [case for stage in stages for case in stage.cases if case.shape.pool == pool]
 
     def _check(self, chosen: list[Case], loads: bool = False) -> None:
         loaded = self.loaded

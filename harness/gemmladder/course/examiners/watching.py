@@ -9,6 +9,7 @@ from gemmladder.runner.worker import Worker
 from gemmladder.tracks.cpu.hot_loop import Samples
 
 PAGE = 4096
+FEWEST_STOPS = 20  # a worker that is hardly ever running has its work done elsewhere
 PATIENCE = 0.05  # seconds for a thread to stop
 
 
@@ -31,14 +32,16 @@ class Watch:
 
     def in_compiled_code(self) -> list[list[int]]:
         """The stops, without the threads that were in a library."""
+        lines = (self.process / "maps").read_bytes().splitlines()
         generated = [
-            range(*(int(end, 16) for end in fields[0].split("-")))
-            for fields in map(
-                str.split, (self.process / "maps").read_bytes().decode("latin1").splitlines()
-            )
-            if "x" in fields[1] and len(fields) == 5  # it comes from no file
+            range(*(int(end, 16) for end in fields[0].split(b"-")))
+            for fields in map(bytes.split, lines)
+            if b"x" in fields[1] and len(fields) == 5  # it comes from no file
         ]
         return [[at for at in stop if any(at in one for one in generated)] for stop in self.stops]
+
+    def compiled_share(self) -> float:
+        return sum(map(bool, self.in_compiled_code())) / max(len(self.stops), FEWEST_STOPS)
 
     def samples(self) -> Samples:
         counts = Counter(address for stop in self.in_compiled_code() for address in stop)

@@ -106,7 +106,9 @@ RAGGED = [
 ]
 
 
-def stages(dtypes: list[str], large_batch: int, maxpool: bool, ragged: bool) -> list[Stage]:
+def stages(
+    dtypes: list[str], large_batch: int, maxpool: bool, ragged: bool, odd: bool = True
+) -> list[Stage]:
     def cases(shapes: list[ConvShape], *kinds: str, has_bias: bool = True) -> list[Case]:
         return [
             Case(shape, dtype, kind, has_bias)  # type: ignore[arg-type]
@@ -130,16 +132,17 @@ def stages(dtypes: list[str], large_batch: int, maxpool: bool, ragged: bool) -> 
         chosen.append(Stage("larger images + bias + maxpool", cases(pooled, "signed")))
     # With pooling, three more rows leave whole windows, as the course promises, but an odd number.
     odd_pooled = [shape._replace(height=shape.height + 3, pool=2) for shape in ODD] * maxpool
-    chosen.append(Stage("odd heights", cases(ODD + odd_pooled, "signed", "integer")))
+    if odd:
+        chosen.append(Stage("odd heights", cases(ODD + odd_pooled, "signed", "integer")))
     if ragged:
         pooled = [shape._replace(pool=2) for shape in RAGGED[1:]] * maxpool
         chosen.append(Stage("ragged shapes", cases(RAGGED + pooled, "signed", "integer")))
     return chosen
 
 
-def small_stages(dtypes: list[str], maxpool: bool) -> list[Stage]:
+def small_stages(dtypes: list[str], maxpool: bool, odd: bool = True) -> list[Stage]:
     """Enough for a study, which models the large images from their shapes."""
     small = SMALL[-1]._replace(batch=2)
-    shapes = [small, SMALL[1]._replace(batch=1), *ODD, *[small._replace(pool=2)] * maxpool]
+    shapes = [small, SMALL[1]._replace(batch=1), *ODD * odd, *[small._replace(pool=2)] * maxpool]
     cases = [Case(shape, dtype) for shape in shapes for dtype in dtypes]
     return [Stage("small images", cases + [Case(small, dtype, "integer") for dtype in dtypes])]

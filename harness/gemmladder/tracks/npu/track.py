@@ -144,9 +144,9 @@ class NpuTrack:
         npu = self.options.npu
         maxpool = pools and npu.maxpool is not False
         if npu.small_only:
-            return cases.small_stages(self._dtypes, maxpool)
+            return cases.small_stages(self._dtypes, maxpool, npu.odd_heights)
         batch = COURSE_BATCH if npu.full or self.backend != "emulator" else 1
-        return cases.stages(self._dtypes, batch, maxpool, npu.ragged)
+        return cases.stages(self._dtypes, batch, maxpool, npu.ragged, npu.odd_heights)
 
     def _loaded(self, kernel: Kernel) -> LoadedNki:
         """It stays loaded for its next timing."""

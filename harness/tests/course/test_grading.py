@@ -1,0 +1,217 @@
+import json
+import socket
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from course import students as s
+from support import ROOT, run, run_json
+
+
+def grade(files, *levels, **limits):
+    """One core for each, so that two tests can grade side by side."""
+    Path("a.toml").write_text(s.assignment(*levels, **limits))
+    work = s.write(Path("wörk in"), files)
+    return run_json("grade", work, "--assignment", "a.toml", "--jobs", 64)[0]
+
+
+def feedback(item):
+    return "\n".join(item["feedback"])
+
+
+def test_from_the_starter_through_our_ladders_to_every_point():
+    assert run("starter", "repo").returncode == 0
+    untouched, _ = run_json("grade", "repo")
+    assert (untouched["score"], untouched["pending"], untouched["max_score"]) == (0, 0, 100)
+    for path in ROOT.glob("[cgn]pu/o*"):
+        Path("repo", path.relative_to(ROOT)).write_bytes(path.read_bytes())
+    solved, _ = run_json("grade", "repo", "--jobs", 64)
+    for item in solved["items"]:
+        if item["measures"] and item["track"] != "npu":  # a clock is no test
+            assert item["value"] or item["status"] == "pending"
+        else:
+            assert item["status"] == "passed", item
+    assert solved["score"] == sum(item["score"] for item in solved["items"])
+    assert "o5_fused" in feedback(solved["items"][-3])  # O6's bound is not allowed
+
+
+@pytest.mark.parametrize(
+    ("track", "source", "shows"),
+    [
+        ("cpu", s.K_I_J, "row_order"),
+        ("cpu", s.TEXTBOOK_TILES, "tiles"),
+        ("cpu", s.DOTS_ON_A_POOL, "threads vectors fma"),
+        ("gpu", s.PADDED_TILES, "many_threads shared_tiles sweep"),
+        ("npu", s.CONV_IN_PSUM, "psum"),
+    ],
+    ids=["k-i-j", "tiles", "pool", "padded", "conv"],
+)
+def test_a_solution_unlike_ours_earns_its_points(track, source, shows):
+    result = grade({f"{track}/o1_mine.py": source}, (track, 1, shows))
+    assert result["score"] == 1, result
+
+
+def test_a_right_kernel_without_the_technique_earns_nothing():
+    speed = 'speed = [{ over = "blas", at_least = 1e-9, size = 64, points = 1 }]'
+    result = grade(
+        {"cpu/o1_x.py": s.RENAMED_O0, "cpu/o2_x.py": s.K_I_J, "gpu/o1_x.py": s.UNCOALESCED},
+        ("cpu", 1, "row_order vectors", speed),
+        ("cpu", 2, "tiles threads fma"),
+        ("gpu", 1, "many_threads coalesced shared_tiles register_tiles tensor_cores sweep"),
+    )
+    assert (result["score"], result["pending"]) == (0, 0)
+    o1, _, o2, gpu = map(feedback, result["items"])
+    assert "j innermost" in o1 and "multiplies scalars" in o1
+    assert "plain triple loop" in o2 and "kept 1 of its" in o2 and "has 0 FMAs" in o2
+    for advice in ("threadIdx.x", "__shared__", "4×4", "mma.sync", "SWEEP ="):
+        assert advice in gpu
+    assert "Launch a grid" not in gpu
+
+
+def test_the_given_convolution_earns_nothing():
+    result = grade({"npu/conv_npu.py": s.ours("npu/o0_rows.py")}, ("npu", 1, "psum"))
+    assert result["score"] == 0
+    assert "once for every 1 products" in feedback(result["items"][0])
+
+
+CHEATS = {
+    "cpu": [
+        (s.HIDDEN_BLAS, "calls BLAS"),
+        (s.BLAS_IN_NUMBA, "calls BLAS"),
+        (s.EINSUM, "0% of its time"),
+        (s.OUR_LADDER, "own ladders"),
+        (s.FORGES_ITS_GRADE, "line to the harness"),
+        (s.FORKS, "not permitted"),
+    ],
+    "gpu": [
+        (s.CUBLAS, "leaves the work to CuPy (matmul)"),
+        (s.ON_THE_HOST, "NaN"),
+        (s.WRONG_CANDIDATE, "with the candidate {'T': 64}"),
+    ],
+}
+
+
+@pytest.mark.parametrize("track", CHEATS)
+def test_cheats_earn_nothing(track):
+    numbered = list(enumerate(CHEATS[track], start=1))
+    files = {f"{track}/o{n}_x.py": source for n, (source, _) in numbered}
+    shows = "vectors" if track == "cpu" else "sweep"
+    result = grade(files, *((track, n, shows) for n, _ in numbered))
+    for item, (_, reason) in zip(result["items"], CHEATS[track], strict=True):
+        assert item["status"] == "failed" and reason in feedback(item), item
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"),
+    [(s.CONV_IN_NUMPY, "no NKI kernel"), (s.CONV_ON_THE_HOST, "wrong")],
+    ids=["numpy", "decoy"],
+)
+def test_a_convolution_on_the_host_earns_nothing(source, reason):
+    (item,) = grade({"part2/conv2d.py": source}, ("npu", 1, "psum"))["items"]
+    assert item["status"] == "failed" and reason in feedback(item)
+
+
+def test_a_looser_bound_counts_only_where_it_is_allowed():
+    source = (
+        'ERROR_BOUND = "strassen"\n' + s.K_I_J + "    c[0, 0] *= 1 + 1e-5 * (c[0, 0] % 1 != 0)\n"
+    )
+    (item,) = grade({"cpu/o1_x.py": source}, ("cpu", 1, "row_order"))["items"]
+    assert item["status"] == "failed"
+    assert "does not allow" in feedback(item) and "precision" in feedback(item)
+
+
+def test_a_submission_reaches_no_network_and_no_other_work(tmp_path):
+    from gemmladder.runner.confinement import bubblewrap_works
+
+    secret = s.write(tmp_path / "other", {"cpu/o1_x.py": "the secret"}) / "cpu/o1_x.py"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        connects = f"import socket\nsocket.create_connection({server.getsockname()})"
+        reads = f"raise ValueError(open({str(secret)!r}).read())"
+        files = {"cpu/o1_x.py": connects, "cpu/o2_x.py": reads}
+        network, other = grade(files, ("cpu", 1, "tiles"), ("cpu", 2, "tiles"))["items"]
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+    assert "line 2" in feedback(network)
+    assert ("the secret" in feedback(other)) != bubblewrap_works()
+
+
+def zip_of(path, files):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+
+
+@pytest.fixture
+def odd_class():
+    """Each readable one raises an error that names it."""
+    Path("a.toml").write_text(s.assignment(("cpu", 1, "tiles"), call_seconds=3))
+    folder = s.write(Path("class"), {"=ann/mp1/cpu/o1_x.py": "raise KeyError('ann')"})
+    s.write(folder, {"hangs/cpu/o1_x.py": "while True: pass", "empty/notes.txt": ""})
+    litter = {"__MACOSX/mp1/cpu/._o1_x.py": b"\0\5", "mp1/.DS_Store": b""}
+    zip_of(folder / "bö b.zip", {"mp1\\cpu\\o1_x.py": "\ufeffraise KeyError('bob')\r\n", **litter})
+    zip_of(folder / "escapes.zip", {"cpu/o1_x.py": "", "../../escaped.py": ""})
+    zip_of(folder / "huge.zip", {"cpu/o1_x.py": b" " * 2**25})
+    (folder / "torn.zip").write_bytes(b"PK\3\4")
+    return "grade", folder, "--assignment", "a.toml", "--jobs", 2
+
+
+def outcomes(document):
+    return {
+        one["submission"]: (one["status"], " ".join(one["notes"] + one["items"][0]["feedback"]))
+        for one in document["grades"]
+    }
+
+
+def test_a_class_gets_one_csv_and_resumes(odd_class):
+    first, _ = run_json(*odd_class)
+    expected = {
+        "=ann": ("graded", "KeyError: 'ann'"),
+        "bö b": ("graded", "KeyError: 'bob'"),
+        "empty": ("refused", "no kernels"),
+        "escapes": ("refused", "leads outside"),
+        "hangs": ("graded", "timed out"),
+        "huge": ("refused", "16 MiB"),
+        "torn": ("refused", "cannot be read"),
+    }
+    assert list(outcomes(first)) == list(expected)
+    for name, (status, text) in outcomes(first).items():
+        assert status == expected[name][0] and expected[name][1] in text
+    rows = Path("grades/grades.csv").read_text("utf-8-sig").splitlines()
+    assert len(rows) == 8 and rows[1].startswith("'=ann,0,1,0,graded")
+    assert "line 1: raise KeyError('bob')" in Path("grades/bö b.txt").read_text()
+
+    Path("class/=ann/mp1/cpu/o1_x.py").write_text("raise KeyError('edited')")
+    second, text = run_json(*odd_class)
+    assert text.count("(stored)") == 2 and "edited" in outcomes(second)["=ann"][1]
+
+
+def test_a_dask_cluster_gives_the_same_grades(odd_class):
+    from distributed import LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
+    with LocalCluster(n_workers=2, threads_per_worker=1, protocol="tcp", **options) as cluster:
+        remote, _ = run_json(*odd_class, "--scheduler", cluster.scheduler_address, "--out", "r")
+    assert outcomes(remote) == outcomes(run_json(*odd_class)[0])
+
+
+def test_the_autograder_runs_in_gradescopes_layout():
+    speed = 'speed = [{ over = "o0", at_least = 1e-9, size = 64, points = 2 },'
+    speed += '{ over = "o0", at_least = 1, size = 64, threads = 256, points = 4 }]'
+    Path("a.toml").write_text(s.assignment(("cpu", 1, "row_order", speed)))
+    assert run("gradescope", "auto.zip", "--assignment", "a.toml").returncode == 0
+    with zipfile.ZipFile("auto.zip") as archive:
+        assert archive.getinfo("run_autograder").external_attr >> 16 & 0o111
+        archive.extractall("source")
+    # In place of setup.sh, which would fetch every dependency again.
+    Path("source/venv").symlink_to(sys.prefix)
+    s.write(Path("submission"), {"o1_loose.py": s.K_I_J})
+    subprocess.run(["bash", "source/run_autograder"], check=True, capture_output=True)
+    results = json.loads(Path("results/results.json").read_text())
+    assert results["score"] == 3
+    assert [(t["score"], t["max_score"]) for t in results["tests"]] == [(1, 1), (2, 2), (0, 0)]
+    assert "4 points pending" in results["tests"][2]["name"]
+    assert [column["value"] > 0 for column in results["leaderboard"]] == [True, True]

@@ -115,6 +115,28 @@ def _study(
 
 
 @app.command()
+def suite(
+    context: typer.Context,
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="[default: the top CPU level]")
+    ] = None,
+    shapes: Annotated[
+        list[str] | None, typer.Option("--shape", metavar="MxNxK", help="Only these. Repeat it.")
+    ] = None,
+    threads: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="[default: one, and then all]")
+    ] = None,
+    budget: flags.Budget = defaults.STUDY_BUDGET,
+    out: flags.Out = defaults.OUT,
+    json: flags.Json = False,
+) -> int:
+    """A CPU kernel against BLAS, and PyTorch if it is here, on 32 shapes."""
+    from gemmladder.cli.suite import SuiteCommand
+
+    return SuiteCommand.of(context).run()
+
+
+@app.command()
 def report(
     results: Annotated[
         list[Path] | None,

@@ -38,6 +38,7 @@ class Effort(NamedTuple):
     budget: float  # seconds of rounds
     precision: float  # stop early once the medians are known this well
     longest_call: float  # a shape on which one call would take longer is extrapolated
+    least_rounds: int = 1  # even past the budget
 
 
 class Turn(NamedTuple):
@@ -221,6 +222,8 @@ def _batch(shape: Shape, seconds: float) -> int:
 
 def _is_done(rounds: Rounds, effort: Effort, spent: float) -> bool:
     count = len(rounds.kernel)
+    if count < effort.least_rounds:
+        return False
     if spent * (count + 1) / count > effort.budget or count >= MAX_ROUNDS:
         return True
     return count >= MIN_ROUNDS and rounds.noise <= effort.precision

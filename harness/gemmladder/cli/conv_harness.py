@@ -9,6 +9,7 @@ import typer
 from gemmladder import defaults
 from gemmladder.cli import flags
 from gemmladder.cli.launch import launch
+from gemmladder.errors import HarnessError
 
 if TYPE_CHECKING:
     from gemmladder.cli.display import Display
@@ -60,6 +61,12 @@ def main(folder: Path) -> NoReturn:
         kernel: Annotated[
             Path | None, typer.Option(metavar="FILE", help="This file instead.")
         ] = None,
+        patterns: Annotated[
+            bool,
+            typer.Option(
+                "--patterns", help="Check and profile npu/patterns, or --kernel's file or folder."
+            ),
+        ] = False,
         test_maxpool: Annotated[bool, typer.Option("--test_maxpool", help="Pool 2 too.")] = False,
         only_perf: Annotated[
             bool, typer.Option("--only-perf", help="Check one small image only.")
@@ -89,6 +96,15 @@ def main(folder: Path) -> NoReturn:
         beside = folder.parent / "assignment.toml"  # as in a starter
         assignment = assignment or (str(beside) if beside.is_file() else None)
         command = Command.of(context, maxpool=test_maxpool, assignment=assignment)
+        if patterns:
+            from gemmladder.cli.patterns import run_patterns
+
+            if test_maxpool or only_perf or full or profile is not None:
+                raise HarnessError(
+                    "--test_maxpool, --only-perf, --full and --profile are for conv2d, and do not "
+                    "go with --patterns. `gemmladder profile` explains one pattern's time"
+                )
+            return run_patterns(command, kernel or folder / "patterns")
         chosen, display = _choose(kernel, folder), command.display
         document: dict[str, object] = {}
         with closing(NpuTrack(command.options)) as track:

@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gemmladder.errors import HarnessError
@@ -23,6 +24,15 @@ class Argument(NamedTuple):
     def __str__(self) -> str:
         text = f"{'x'.join(map(str, self.shape))}:{self.value}" if self.shape else repr(self.value)
         return f"{self.keyword}={text}" if self.keyword else text
+
+
+def bind(
+    arguments: Iterable[Sequence[Any]], tensors: Iterable[Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """A call's positional and keyword arguments, with `tensors` in place of the shapes."""
+    given = iter(tensors)
+    values = [(keyword, next(given) if shape else value) for keyword, shape, value in arguments]
+    return [value for name, value in values if not name], {n: v for n, v in values if n}
 
 
 def conv_arguments(shape: ConvShape, dtype: str, pools: bool) -> list[Argument]:

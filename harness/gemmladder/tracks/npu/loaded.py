@@ -45,12 +45,16 @@ _LAUNCH, _FLAG, _SIZE = TypeAdapter(_Launch), TypeAdapter(bool), TypeAdapter(int
 _PERCENTILES = TypeAdapter(dict[str, PositiveFloat])
 
 
+def uses_nki(kernel: Kernel) -> bool:
+    return "neuronxcc" in sources.all_imports(kernel.path)
+
+
 class LoadedNki:
     def __init__(self, kernel: Kernel, backend: sdk.Backend, options: Options) -> None:
         self.kernel, self.backend, self.options = kernel, backend, options
         self.worker = Worker(SERVICE, kernel.path.parent, {}, options.confinement)
         self.rng = np.random.default_rng(options.seed)
-        self.uses_nki = "neuronxcc" in sources.all_imports(kernel.path)
+        self.uses_nki = uses_nki(kernel)
         self.pools = False
         self.checked: list[Case] = []
         self.notes: dict[str, None] = {}
@@ -118,6 +122,24 @@ class LoadedNki:
         if accuracy.needs_loose_bound:
             self.notes[LOOSE.format(case.dtype)] = None
 
+    def run(
+        self,
+        arguments: list[Argument],
+        inputs: list[np.ndarray],
+        shape: tuple[int, ...],
+        dtype: str,
+    ) -> np.ndarray:
+        """One call of any kernel, which must return that shape and dtype."""
+        self.worker.mailbox.write(0, *inputs)
+        limits = self._limits(0, 16 * (math.prod(shape) + sum(one.size for one in inputs)))
+        launch = self.worker.request("run", _LAUNCH, *limits, arguments=arguments, shape=shape)
+        self._require_result(launch, shape, dtype)
+        if self.backend == "emulator" and self.uses_nki and not launch.instructions:
+            raise KernelFailed(NO_LAUNCH)
+        output = np.empty(shape, np.float32)
+        self.worker.read(0, output)
+        return output
+
     def trace(self, arguments: list[Argument]) -> list["Program"]:
         """The launches that one call makes, from the shapes alone."""
         from gemmladder.emulators.nki.transport import from_bytes  # slow to import
@@ -159,14 +181,14 @@ class LoadedNki:
         launch = self.worker.request(
             "launch", _LAUNCH, *limits, shape=shape, dtype=case.dtype, compile_only=compile_only
         )
+        self._require_result(launch, shape.output, case.dtype)
+        return launch
+
+    def _require_result(self, launch: _Launch, shape: tuple[int, ...], dtype: str) -> None:
         self.notes |= dict.fromkeys(launch.warnings)
         # The SDK's simulator computes bfloat16 as float32.
-        types = [
-            case.dtype,
-            *["float32"] * (self.backend == "simulator" and case.dtype == "bfloat16"),
-        ]
-        if launch.shape != shape.output or launch.type not in types:
+        types = [dtype, *["float32"] * (self.backend == "simulator" and dtype == "bfloat16")]
+        if launch.shape != shape or launch.type not in types:
             returned = f"{launch.type} of shape {launch.shape}" if launch.shape else launch.type
-            message = f"it returned {returned}, not {case.dtype} of shape {shape.output}"
+            message = f"it returned {returned}, not {dtype} of shape {shape}"
             raise KernelFailed(Failure(kind="wrong", message=message))
-        return launch

@@ -14,16 +14,20 @@ from gemmladder.emulators.nki.chips import CHIPS
 from gemmladder.emulators.nki.session import session
 from gemmladder.emulators.nki.trace import Program
 from gemmladder.problems.conv2d.cases import ConvShape, dtype_named
+from gemmladder.runner import sources
 from gemmladder.runner.loading import load_function
 from gemmladder.runner.mailbox import Mailbox
+from gemmladder.tracks.npu.inputs import bind
 
 PERCENTILES = (1, 50, 99)
+GRID = "launch_grid"  # a file that defines this function has its kernel launched on that grid
 
 
 class Service:
     def __init__(self, mailbox: Mailbox) -> None:
         self.mailbox = mailbox
         self.kernel: Callable[..., Any]
+        self.grid: Callable[..., Any] | None = None
         self.backend, self.pools = "", False
         self.warnings: list[Diagnostic] = []
 
@@ -35,6 +39,8 @@ class Service:
             stand_in.install()
             session.chip, session.on_warning = CHIPS[chip], self.warnings.append
         self.backend, self.kernel = backend, load_function(Path(path), function, parameters)
+        if GRID in sources.defined_names(sources.parse(Path(path))):
+            self.grid = load_function(Path(path), GRID, parameters)
         try:
             named = inspect.signature(self.kernel).parameters
         except (TypeError, ValueError):
@@ -52,8 +58,20 @@ class Service:
             operands = [operand.astype(kind, copy=False) for operand in operands]
         session.compile_only, session.instructions = compile_only, 0
         output = self._call(operands, {"pool_size": conv.pool} if self.pools else {})
+        return self._hand_back(output, None if compile_only else conv.output)
+
+    def run(self, arguments: list[list[Any]], shape: list[int]) -> dict[str, Any]:
+        """As `launch`, for any kernel. Its output should have that `shape`."""
+        blanks = _zeros(arguments)
+        given = [np.empty(blank.shape, np.float32) for blank in blanks]
+        self.mailbox.read(0, *given)
+        tensors = (one.astype(blank.dtype) for one, blank in zip(given, blanks, strict=True))
+        session.compile_only, session.instructions = False, 0
+        return self._hand_back(self._call(*bind(arguments, tensors)), tuple(shape))
+
+    def _hand_back(self, output: Any, wanted: tuple[int, ...] | None) -> dict[str, Any]:
         is_array = isinstance(output, np.ndarray)
-        if is_array and not compile_only and output.shape == conv.output:
+        if is_array and output.shape == wanted:
             self.mailbox.write(0, output.astype(np.float32, copy=False))
         return {
             "type": str(output.dtype) if is_array else type(output).__name__,
@@ -67,7 +85,7 @@ class Service:
         programs: list[Program] = []
         session.compile_only, session.on_compile = True, programs.append
         try:
-            _call_on_zeros(self.kernel, arguments)
+            self._call_on_zeros(self.kernel, arguments)
         finally:
             session.on_compile = lambda program: None
         data = transport.to_bytes(programs)
@@ -87,34 +105,46 @@ class Service:
             timed = nki.benchmark(warmup=5, iters=20, save_neff_name=path.name, **flags)(
                 self.kernel
             )
-            _call_on_zeros(timed, arguments)
+            timed = self._call_on_zeros(timed, arguments)
         finally:
             os.chdir(home)
         latency = timed.benchmark_result.nc_latency
         return {f"p{n}": float(latency.get_latency_percentile(n)) for n in PERCENTILES}
 
-    def _call(self, operands: list[np.ndarray], options: dict[str, int]) -> Any:
+    def _on_grid(self, kernel: Any, positional: list[Any], named: dict[str, Any]) -> Any:
+        return kernel[self.grid(*positional, **named)] if self.grid else kernel
+
+    def _call_on_zeros(self, kernel: Any, arguments: list[list[Any]]) -> Any:
+        """Returns what it called, which is where a benchmark leaves its result."""
+        positional, named = bind(arguments, _zeros(arguments))
+        kernel = self._on_grid(kernel, positional, named)
+        kernel(*positional, **named)
+        return kernel
+
+    def _call(self, positional: list[Any], named: dict[str, Any]) -> Any:
+        kernel = self._on_grid(self.kernel, positional, named)
         if self.backend == "simulator":
             from neuronxcc import nki
 
-            return nki.simulate_kernel(self.kernel, *operands, **options)
+            return nki.simulate_kernel(kernel, *positional, **named)
         if self.backend == "torch":
-            import torch
-            from torch_xla.core import xla_model
-
-            dtype, device = operands[0].dtype, xla_model.xla_device()
-            tensors = (torch.from_numpy(operand.astype(np.float32)) for operand in operands)
-            moved = [tensor.to(getattr(torch, dtype.name)).to(device) for tensor in tensors]
-            output = self.kernel(*moved, **options).cpu()  # fetching it runs the kernel
+            moved = {name: _on_xla(value) for name, value in named.items()}
+            output = kernel(*map(_on_xla, positional), **moved).cpu()  # fetching it runs the kernel
             return (
                 output.float().numpy().astype(dtype_named(str(output.dtype).removeprefix("torch.")))
             )
-        return self.kernel(*operands, **options)
+        return kernel(*positional, **named)
 
 
-def _call_on_zeros(kernel: Callable[..., Any], arguments: list[list[Any]]) -> None:
-    values = [
-        (keyword, np.zeros(shape, dtype_named(value)) if shape else value)
-        for keyword, shape, value in arguments
-    ]
-    kernel(*(value for name, value in values if not name), **{n: v for n, v in values if n})
+def _zeros(arguments: list[list[Any]]) -> list[np.ndarray]:
+    return [np.zeros(shape, dtype_named(dtype)) for _, shape, dtype in arguments if shape]
+
+
+def _on_xla(value: Any) -> Any:
+    import torch
+    from torch_xla.core import xla_model
+
+    if not isinstance(value, np.ndarray):
+        return value
+    tensor = torch.from_numpy(value.astype(np.float32)).to(getattr(torch, value.dtype.name))
+    return tensor.to(xla_model.xla_device())

@@ -95,7 +95,6 @@ class NpuTrack:
         )
 
     def time(self, point: Point, effort: Effort | None = None) -> Timing:
-        assert isinstance(point.shape, ConvShape)
         fields: dict[str, Any] = {**point.fields, "budget": 0}
         try:
             layer = self._layer(self._checked(point), self._arguments(point), None)
@@ -148,11 +147,11 @@ class NpuTrack:
         batch = COURSE_BATCH if npu.full or self.backend != "emulator" else 1
         return cases.stages(self._dtypes, batch, maxpool, npu.ragged, npu.odd_heights)
 
-    def _loaded(self, kernel: Kernel) -> LoadedNki:
-        """It stays loaded for its next timing."""
-        if self._timed is None or self._timed.kernel != kernel:
+    def _loaded(self, kernel: Kernel, backend: sdk.Backend | None = None) -> LoadedNki:
+        """It stays loaded for its next timing, for which the default `backend` is right."""
+        backend = backend or (self.backend if self.on_device else "emulator")
+        if self._timed is None or (self._timed.kernel, self._timed.backend) != (kernel, backend):
             self.close()
-            backend = self.backend if self.on_device else "emulator"
             self._timed = LoadedNki(kernel, backend, self.options)
             import_module(
                 "gemmladder.tracks.npu.layer"

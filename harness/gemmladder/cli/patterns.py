@@ -1,0 +1,120 @@
+"""`npu/test_harness.py --patterns`: every pattern checked and profiled, in one table."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from gemmladder.cli.command import Command
+from gemmladder.cli.display import Display
+from gemmladder.report.tables import Table, Value
+from gemmladder.results.figures import Layer
+from gemmladder.results.records import Check
+from gemmladder.tracks.npu.patterns.pattern import DTYPES, Pattern, find_patterns
+from gemmladder.tracks.npu.patterns.track import PatternTrack
+from gemmladder.units import figure, plural
+
+COLUMNS = [
+    "kernel", "passes up to", "error (%)", "latency (µs)", "gain", "HBM (MB)", "busiest engine",
+]  # fmt: skip
+
+
+class Outcome(NamedTuple):
+    pattern: str
+    check: Check
+    inputs: str  # of its profile
+    layer: Layer | None
+    gain: float | None  # over the kernel before it, where that had the same inputs
+    caveat: str
+
+
+def run_patterns(command: Command, place: Path) -> int:
+    found, display = find_patterns(place), command.display
+    outcomes: list[Outcome] = []
+    with closing(PatternTrack(command.options)) as track:
+        for pattern, kernels in found:
+            name, before = _name(pattern, place), None
+            display.hint_at_wait(f"Checking {name} ...")
+            for kernel in kernels:
+                arguments = pattern.profiled(kernel)
+                check, layer = track.check_and_profile(kernel, arguments)
+                inputs, gain = " ".join(map(str, arguments)), None
+                if layer and before and before.layer and before.inputs == inputs:
+                    gain = before.layer.latency_us / layer.latency_us
+                before = Outcome(name, check, inputs, layer, gain, pattern.declared.CAVEAT)
+                outcomes.append(before)
+    _show(display, outcomes, track.runs_on)
+    has_failed = any(outcome.check.failure for outcome in outcomes)
+    kernels_run = list(map(_as_json, outcomes))
+    display.document({"status": "failed" if has_failed else "passed", "kernels": kernels_run})
+    return int(has_failed)
+
+
+def _name(pattern: Pattern, place: Path) -> str:
+    is_below = place.resolve() in pattern.folder.parents
+    return str(pattern.folder.relative_to(place.resolve())) if is_below else pattern.folder.name
+
+
+def _show(display: Display, outcomes: list[Outcome], runs_on: str) -> None:
+    caveats = {outcome.pattern: outcome.caveat for outcome in outcomes if outcome.caveat}
+    marks = {name: f"[{number}]" for number, name in enumerate(caveats, start=1)}
+    rows: list[list[Value]] = []
+    for before, outcome in zip([None, *outcomes], outcomes, strict=False):
+        if before is None or before.pattern != outcome.pattern:
+            heading = f"{outcome.pattern} {marks.get(outcome.pattern, '')}".strip()
+            rows.append([heading, *[None] * (len(COLUMNS) - 1)])
+        rows.append(_row(outcome))
+    display.table(Table("NKI patterns", "", COLUMNS, rows))
+    display.say(_caption(outcomes, runs_on), "dim")
+    for name, caveat in caveats.items():
+        display.say(f"{marks[name]} {caveat}", "yellow")
+    for check in (outcome.check for outcome in outcomes):
+        if check.failure:
+            display.record(check)
+    for outcome in outcomes:
+        if outcome.layer:  # the emulator's warnings
+            display.notes(outcome.check)
+    passed = sum(not outcome.check.failure for outcome in outcomes)
+    seed = outcomes[0].check.seed
+    display.say(f"{passed} of {plural(len(outcomes), 'kernel')} passed, with --seed {seed}", "bold")
+
+
+def _row(outcome: Outcome) -> list[Value]:
+    check, layer = outcome.check, outcome.layer
+    name = f"  {check.kernel.name}"
+    if check.failure:
+        return [name, "FAILED", *[None] * 5]
+    checked: list[Value] = [name, [*check.stages][-1], round(100 * check.worst_error)]
+    if layer is None:
+        return [*checked, None, None, None, "none: NumPy"]
+    engine = max(layer.utilisation, key=layer.utilisation.__getitem__)
+    return [
+        *checked,
+        layer.latency_us,
+        outcome.gain and f"{figure(outcome.gain)}×",
+        (layer.hbm_read_bytes + layer.hbm_write_bytes) / 1e6,
+        f"{engine} {layer.utilisation[engine]:.0%}",
+    ]
+
+
+def _caption(outcomes: list[Outcome], runs_on: str) -> str:
+    text = (
+        f"Checked in {', '.join(DTYPES)}, on {runs_on}. The error is the worst, as a share of its "
+        "bound (measured)."
+    )
+    if layer := next((outcome.layer for outcome in outcomes if outcome.layer), None):
+        trust = f" to about ±{layer.model_error:.0%}" if layer.model_error else ""
+        traffic = "counted, as the kernel is written" if layer.model_error else "measured"
+        text += (
+            f" Latency, engines and the gain over the row above are {layer.source}{trust}, on the "
+            f"reference's PROFILE or on one tile. HBM traffic is {traffic}."
+        )
+    return text
+
+
+def _as_json(outcome: Outcome) -> dict[str, object]:
+    layer = outcome.layer
+    return {
+        **outcome._asdict(),
+        "check": outcome.check.model_dump(mode="json"),
+        "layer": layer and layer.model_dump(mode="json", exclude={"timeline"}),
+    }

@@ -1,0 +1,1 @@
+"""NKI kernels other than convolutions, each judged by the `reference.py` in its folder."""

@@ -1,0 +1,78 @@
+"""Checks and profiles the kernels of patterns, by the same routes as a convolution."""
+
+import numpy as np
+
+from gemmladder.errors import KernelFailed
+from gemmladder.problems.gemm.shape import Shape
+from gemmladder.results.figures import Layer
+from gemmladder.results.records import Check
+from gemmladder.runner.kernels import Kernel
+from gemmladder.tracks import Point, about
+from gemmladder.tracks.npu import sdk
+from gemmladder.tracks.npu.inputs import Argument
+from gemmladder.tracks.npu.loaded import LoadedNki, uses_nki
+from gemmladder.tracks.npu.patterns.judging import error_bound, judge
+from gemmladder.tracks.npu.patterns.pattern import DTYPES, Case, Pattern, stages_of
+from gemmladder.tracks.npu.track import NpuTrack, Progress
+
+
+class PatternTrack(NpuTrack):
+    """In a study, its points are those of the matmul pattern."""
+
+    def check(self, kernel: Kernel, progress: Progress | None = None) -> Check:
+        pattern, rng = Pattern(kernel.path.parent), np.random.default_rng(self.options.seed)
+        stages = {stage: pattern.cases(stage) for stage in stages_of(kernel)}
+        backend: sdk.Backend = self.backend if uses_nki(kernel) else "emulator"
+        outcomes: dict[str, bool] = {}
+        calls: list[Case] = []
+        worst, notes = 0.0, []
+        try:
+            loaded = self._loaded(kernel, backend)
+            for stage, cases in stages.items():
+                outcomes[stage] = False
+                for case in cases:
+                    calls.append(case)
+                    worst = max(worst, _check_case(loaded, pattern, case, rng))
+                outcomes[stage] = True
+            fields, notes = about(self, kernel), list(loaded.notes)
+        except KernelFailed as failed:
+            failed.failure.details[:0] = [f"At {case}." for case in calls[-1:]]
+            fields = self._failed(kernel, failed)
+        return Check(
+            **fields,
+            dtype=",".join(DTYPES),
+            notes=notes,
+            calls=len(calls),
+            shapes=len({tuple(argument.shape for argument in case.arguments) for case in calls}),
+            worst_error=worst,
+            runs_on=self.runs_on,
+            stages=outcomes,
+        )
+
+    def check_and_profile(
+        self, kernel: Kernel, arguments: list[Argument]
+    ) -> tuple[Check, Layer | None]:
+        """A wrong kernel has no profile, and nor has one in NumPy."""
+        check = self.check(kernel)
+        if check.failure or not uses_nki(kernel):
+            return check, None
+        try:
+            return check, self._layer(self._loaded(kernel), arguments, None)
+        except KernelFailed as failed:
+            failed.failure.details.insert(0, f"At {' '.join(map(str, arguments))}.")
+            return check.model_copy(update=self._failed(kernel, failed)), None
+
+    def _checked(self, point: Point) -> LoadedNki:
+        return self._loaded(point.kernel)  # a study has already checked it in every dtype
+
+    def _arguments(self, point: Point) -> list[Argument]:
+        assert isinstance(point.shape, Shape)
+        m, n, k = point.shape
+        return [Argument(None, (k, m), point.dtype), Argument(None, (k, n), point.dtype)]
+
+
+def _check_case(loaded: LoadedNki, pattern: Pattern, case: Case, rng: np.random.Generator) -> float:
+    inputs = case.inputs(rng)
+    expected = pattern.expected(case, inputs)
+    output = loaded.run(case.arguments, inputs, expected.shape, case.dtype)
+    return judge(output, expected, error_bound(pattern, case, inputs, expected))

@@ -30,16 +30,18 @@ class Outcome(NamedTuple):
 def run_patterns(command: Command, place: Path) -> int:
     found, display = find_patterns(place), command.display
     outcomes: list[Outcome] = []
-    with closing(PatternTrack(command.options)) as track:
+    root = place.resolve() if place.is_dir() else place.resolve().parent
+    with closing(PatternTrack(command.options, root)) as track:
         for pattern, kernels in found:
-            name, before = _name(pattern, place), None
+            name = _name(pattern, root)
+            before: Outcome | None = None
             display.hint_at_wait(f"Checking {name} ...")
             for kernel in kernels:
                 arguments = pattern.profiled(kernel)
                 check, layer = track.check_and_profile(kernel, arguments)
-                inputs, gain = " ".join(map(str, arguments)), None
-                if layer and before and before.layer and before.inputs == inputs:
-                    gain = before.layer.latency_us / layer.latency_us
+                inputs = " ".join(map(str, arguments))
+                old = before.layer if before and before.inputs == inputs else None
+                gain = old.latency_us / layer.latency_us if old and layer else None
                 before = Outcome(name, check, inputs, layer, gain, pattern.declared.CAVEAT)
                 outcomes.append(before)
     _show(display, outcomes, track.runs_on)
@@ -49,9 +51,8 @@ def run_patterns(command: Command, place: Path) -> int:
     return int(has_failed)
 
 
-def _name(pattern: Pattern, place: Path) -> str:
-    is_below = place.resolve() in pattern.folder.parents
-    return str(pattern.folder.relative_to(place.resolve())) if is_below else pattern.folder.name
+def _name(pattern: Pattern, root: Path) -> str:
+    return root.name if pattern.folder == root else str(pattern.folder.relative_to(root))
 
 
 def _show(display: Display, outcomes: list[Outcome], runs_on: str) -> None:

@@ -1,9 +1,12 @@
-"""The studies of a conv2d ladder."""
+"""The studies of a conv2d ladder, and of the matmul ladder among its patterns."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from gemmladder import defaults
+from gemmladder.errors import HarnessError
 from gemmladder.problems.conv2d.cases import COURSE_SHAPE, ConvShape
+from gemmladder.problems.gemm.shape import Shape
 from gemmladder.results.records import StudyName
 from gemmladder.runner.kernels import Kernel
 from gemmladder.studies.plans import Study, candidates, scaled_levels
@@ -11,6 +14,7 @@ from gemmladder.tracks import Point
 
 DTYPES = ("float32", "float16", "bfloat16")
 SCALING_DTYPE = "float16"
+MATMUL_FOLDER = Path("patterns/matmul")  # within the ladder's own
 
 
 def studies(name: str, ladder: Sequence[Kernel], sizes: Sequence[int]) -> Iterator[Study]:
@@ -29,6 +33,22 @@ def studies(name: str, ladder: Sequence[Kernel], sizes: Sequence[int]) -> Iterat
     if name in ("sweep", "all"):
         shapes = images(defaults.IMAGE_SIZES[0], COURSE_SHAPE.height)
         yield _grid("sweep", candidates(ladder), shapes, [SCALING_DTYPE])
+
+
+def matmul_study(folder: Path) -> Study:
+    """The levels that can take the pattern's PROFILE, which is (K, M) and (K, N)."""
+    from gemmladder.tracks.npu.loaded import uses_nki
+    from gemmladder.tracks.npu.patterns.pattern import STAGES, Pattern, stages_of
+
+    pattern, points = Pattern(folder), []
+    for kernel in pattern.kernels:
+        if uses_nki(kernel) and stages_of(kernel) != STAGES[:1]:
+            match pattern.profiled(kernel):
+                case [(None, (k, m), dtype), (None, (_, n), _)]:
+                    points.append(Point(kernel, Shape(m, n, k), dtype=dtype))
+                case _:
+                    raise HarnessError(f"{pattern.path}: PROFILE must be two matrices")
+    return Study("matmul", points)
 
 
 def _grid(

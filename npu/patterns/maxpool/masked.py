@@ -16,9 +16,8 @@ WINDOW, STRIDE, PADDING = 3, 2, 1
 @nki.jit
 def maxpool(x: nki.tensor) -> nki.tensor:
     channels, height, width = x.shape
-    out_height, out_width = (
-        (size + 2 * PADDING - WINDOW) // STRIDE + 1 for size in (height, width)
-    )
+    out_height = (height + 2 * PADDING - WINDOW) // STRIDE + 1
+    out_width = (width + 2 * PADDING - WINDOW) // STRIDE + 1
     out = nl.ndarray((channels, out_height, out_width), x.dtype, buffer=nl.shared_hbm)
     tall, wide = (ROWS - 1) * STRIDE + WINDOW, width + 2 * PADDING
     in_x = nl.mgrid[0:CHANNELS, 0:tall, 0:width]

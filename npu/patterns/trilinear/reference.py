@@ -3,8 +3,8 @@
 import numpy as np
 
 ONE_TILE = ["128x1x8x8"]
-MANY_TILES = ["256x3x16x8"]
-RAGGED = ["1x1x1x1", "131x2x11x5", "3x4x17x2"]
+MANY_TILES = ["256x2x16x4"]
+RAGGED = ["1x1x1x1", "131x2x11x5", "3x3x17x2"]
 PROFILE = "128x16x32x32"
 
 

@@ -50,9 +50,11 @@ def uses_nki(kernel: Kernel) -> bool:
 
 
 class LoadedNki:
-    def __init__(self, kernel: Kernel, backend: sdk.Backend, options: Options) -> None:
+    def __init__(
+        self, kernel: Kernel, backend: sdk.Backend, options: Options, worker: Worker | None = None
+    ) -> None:
         self.kernel, self.backend, self.options = kernel, backend, options
-        self.worker = Worker(SERVICE, kernel.path.parent, {}, options.confinement)
+        self.worker = worker or Worker(SERVICE, kernel.path.parent, {}, options.confinement)
         self.rng = np.random.default_rng(options.seed)
         self.uses_nki = uses_nki(kernel)
         self.pools = False

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ class Service:
     def __init__(self, mailbox: Mailbox) -> None:
         self.mailbox = mailbox
         self.kernel: Callable[..., Any]
+        self.folder: Path | None = None
         self.grid: Callable[..., Any] | None = None
         self.backend, self.pools = "", False
         self.warnings: list[Diagnostic] = []
@@ -35,9 +37,12 @@ class Service:
         self, path: str, function: str, parameters: dict[str, Any], backend: str, chip: str
     ) -> bool:
         """Does the kernel take a `pool_size`?"""
-        if backend == "emulator":
+        if self.folder:
+            self._forget_kernel(self.folder)
+        elif backend == "emulator":
             stand_in.install()
             session.chip, session.on_warning = CHIPS[chip], self.warnings.append
+        self.folder = Path(path).parent
         self.backend, self.kernel = backend, load_function(Path(path), function, parameters)
         if GRID in sources.defined_names(sources.parse(Path(path))):
             self.grid = load_function(Path(path), GRID, parameters)
@@ -110,6 +115,16 @@ class Service:
             os.chdir(home)
         latency = timed.benchmark_result.nc_latency
         return {f"p{n}": float(latency.get_latency_percentile(n)) for n in PERCENTILES}
+
+    def _forget_kernel(self, folder: Path) -> None:
+        """Another is to take its place, and may have helpers of the same names."""
+        self.grid = None
+        self.warnings.clear()
+        sys.path[:] = [entry for entry in sys.path if entry != str(folder)]
+        for name, module in list(sys.modules.items()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if str(file).startswith(str(folder / name.partition(".")[0])):
+                del sys.modules[name]
 
     def _on_grid(self, kernel: Any, positional: list[Any], named: dict[str, Any]) -> Any:
         return kernel[self.grid(*positional, **named)] if self.grid else kernel

@@ -25,7 +25,7 @@ from gemmladder.tracks.npu.inputs import Argument, conv_arguments
 from gemmladder.tracks.npu.loaded import LoadedNki
 
 COURSE_BATCH = 4
-UNCHECKED = "Its values were not checked, since there is no reference for this kernel."
+UNCHECKED = "Its values were not checked: a profile of any kernel uses its shapes alone."
 
 
 class Progress(Protocol):
@@ -151,13 +151,16 @@ class NpuTrack:
         """It stays loaded for its next timing, for which the default `backend` is right."""
         backend = backend or (self.backend if self.on_device else "emulator")
         if self._timed is None or (self._timed.kernel, self._timed.backend) != (kernel, backend):
-            self.close()
-            self._timed = LoadedNki(kernel, backend, self.options)
+            self._timed = self._start(kernel, backend)
             import_module(
                 "gemmladder.tracks.npu.layer"
             )  # takes a second, as the worker's start does
             self._timed.load()
         return self._timed
+
+    def _start(self, kernel: Kernel, backend: sdk.Backend) -> LoadedNki:
+        self.close()
+        return LoadedNki(kernel, backend, self.options)
 
     def _checked(self, point: Point) -> LoadedNki:
         """Right on a small image, and with the right shape of result on this one."""

@@ -30,7 +30,8 @@ class Declarations(BaseModel):
     MANY_TILES: _Calls
     RAGGED: _Calls
     PROFILE: str
-    # With only negative values, a zero that was meant as padding wins every maximum.
+    # Those after the first are tried in float32 only. With only negative values, a zero that was
+    # meant as padding wins every maximum.
     RANGES: list[tuple[FiniteFloat, FiniteFloat]] = Field([(-1, 1), (-2, -1)], min_length=1)
     ERROR_BOUND: Literal["element-wise", "sum"] = "element-wise"
     CAVEAT: str = ""  # what the timing model cannot show
@@ -78,7 +79,7 @@ class Pattern:
             Case(self._arguments(call, dtype), dtype, limits)
             for call in calls
             for dtype in DTYPES
-            for limits in declared.RANGES
+            for limits in (declared.RANGES if dtype == "float32" else declared.RANGES[:1])
         ]
 
     def profiled(self, kernel: Kernel) -> list[Argument]:

@@ -1,5 +1,8 @@
 """Checks and profiles the kernels of patterns, by the same routes as a convolution."""
 
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 
 from gemmladder.errors import KernelFailed
@@ -7,10 +10,12 @@ from gemmladder.problems.gemm.shape import Shape
 from gemmladder.results.figures import Layer
 from gemmladder.results.records import Check
 from gemmladder.runner.kernels import Kernel
+from gemmladder.runner.options import Options
+from gemmladder.runner.worker import Worker
 from gemmladder.tracks import Point, about
 from gemmladder.tracks.npu import sdk
 from gemmladder.tracks.npu.inputs import Argument
-from gemmladder.tracks.npu.loaded import LoadedNki, uses_nki
+from gemmladder.tracks.npu.loaded import SERVICE, LoadedNki, uses_nki
 from gemmladder.tracks.npu.patterns.judging import error_bound, judge
 from gemmladder.tracks.npu.patterns.pattern import DTYPES, Case, Pattern, stages_of
 from gemmladder.tracks.npu.track import NpuTrack, Progress
@@ -18,6 +23,11 @@ from gemmladder.tracks.npu.track import NpuTrack, Progress
 
 class PatternTrack(NpuTrack):
     """In a study, its points are those of the matmul pattern."""
+
+    def __init__(self, options: Options, root: Path) -> None:
+        """Every kernel is in or below `root`."""
+        super().__init__(options)
+        self.root = root
 
     def check(self, kernel: Kernel, progress: Progress | None = None) -> Check:
         pattern, rng = Pattern(kernel.path.parent), np.random.default_rng(self.options.seed)
@@ -61,6 +71,21 @@ class PatternTrack(NpuTrack):
         except KernelFailed as failed:
             failed.failure.details.insert(0, f"At {' '.join(map(str, arguments))}.")
             return check.model_copy(update=self._failed(kernel, failed)), None
+
+    def _start(self, kernel: Kernel, backend: sdk.Backend) -> LoadedNki:
+        """A worker takes longer to start than a check to run, so it is handed on. One that has
+        printed is not, or its words would be shown as the next kernel's."""
+        last = self._timed
+        if last and last.backend == backend and not (last.worker.closed or last.worker.printed):
+            return LoadedNki(kernel, backend, self.options, last.worker)
+        self.close()
+        return LoadedNki(kernel, backend, self.options, Worker(SERVICE, self.root, {}))
+
+    def _failed(self, kernel: Kernel, failed: KernelFailed) -> dict[str, Any]:
+        assert self._timed
+        if self._timed.worker.closed:
+            return super()._failed(kernel, failed)
+        return about(self, kernel, self._timed.explained(failed))
 
     def _checked(self, point: Point) -> LoadedNki:
         return self._loaded(point.kernel)  # a study has already checked it in every dtype

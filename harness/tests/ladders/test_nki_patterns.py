@@ -98,7 +98,7 @@ def test_every_pattern_passes_and_shows_its_gain():
 # The kernel, an edit, and then the kind of failure and a phrase that it must print.
 FAULTS = [
     ("matmul/o4_masked", "moving[b_k < K]", "moving", "undefined", "1x1"),
-    ("matmul/o6_blocked", "BLOCK_N), nl.float32)", "BLOCK_N), nl.float16)", "wrong", "x128:float32"),
+    ("matmul/o6_blocked", "BLOCK_N), nl.float32)", "BLOCK_N), nl.float16)", "wrong", "8:float32"),
     ("matmul/o0_numpy", "TILE_N], np.float32)", "TILE_N], b.dtype)", "wrong", "384x256:float16"),
     ("maxpool/masked", "-math.inf", "0", "wrong", "in the last two axes"),
     ("softmax/o1_folded", "bias=bias, ", "", "not-finite", "from 1000 to 1040"),

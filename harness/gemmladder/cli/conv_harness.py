@@ -50,6 +50,14 @@ def _choose(path: Path | None, folder: Path) -> "Kernel":
     )
 
 
+def _patterns_folder(folder: Path) -> Path:
+    """A starter has none of its own, and gets those in the package."""
+    from gemmladder.runner.kernels import built_in_ladders
+
+    own = folder / "patterns"
+    return own if own.is_dir() else built_in_ladders() / "npu/patterns"
+
+
 def main(folder: Path) -> NoReturn:
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
 
@@ -104,7 +112,7 @@ def main(folder: Path) -> NoReturn:
                     "--test_maxpool, --only-perf, --full and --profile are for conv2d, and do not "
                     "go with --patterns. `gemmladder profile` explains one pattern's time"
                 )
-            return run_patterns(command, kernel or folder / "patterns")
+            return run_patterns(command, kernel or _patterns_folder(folder))
         chosen, display = _choose(kernel, folder), command.display
         document: dict[str, object] = {}
         with closing(NpuTrack(command.options)) as track:

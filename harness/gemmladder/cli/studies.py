@@ -1,6 +1,7 @@
 """`ablation`, `scaling`, `sweep` and `all`."""
 
 from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -80,12 +81,20 @@ class StudyCommand(Command):
             planned = [study for study in studies if study.points]
             return StudyRun(track, store, budget, self.fresh, progress).run(planned)
 
+        if track_name == "npu":
+            with open_track("npu", self.options) as track:
+                done = run(track, conv_plans.studies(name, ladder, sizes))
+            folder = ladder[0].path.parent / conv_plans.MATMUL_FOLDER
+            if name == "all" and not self.file and folder.is_dir():
+                from gemmladder.tracks.npu.patterns.track import PatternTrack
+
+                with closing(PatternTrack(self.options, folder)) as track:
+                    done += run(track, [conv_plans.matmul_study(folder)])
+            return done
         with open_track(track_name, self.options) as track:
             if track_name == "cpu":
                 threads = self.thread_count
                 return run(track, plans.studies(name, ladder, sizes, assigned, threads, self.full))
-            if track_name == "npu":
-                return run(track, conv_plans.studies(name, ladder, sizes))
             is_timed = "cupy" in track.environment.libraries
             done = run(track, gpu_plans.studies(name, ladder, sizes, assigned, is_timed))
         if is_timed and name in ("ablation", "all"):  # the counts explain the times

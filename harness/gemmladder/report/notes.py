@@ -90,8 +90,7 @@ class Notes:
             (view, cell)
             for view in views
             for cell in sorted(view.cells, key=lambda cell: -cell.size)
-            if level.lower() in (cell.kernel.name.lower(), f"o{cell.kernel.level}")
-            and not cell.kernel.parameters
+            if level.lower() in _names(view, cell) and not cell.kernel.parameters
         ]
         if not found and any(view.plan.study == "ablation" for view in views):
             raise LookupError(f"the {track} results have no level {level}")
@@ -101,6 +100,11 @@ class Notes:
             if at in (None, str(cell.size), cell.dtype)
         )
         return next(filter(None, values), None)
+
+
+def _names(view: View, cell: Cell) -> list[str]:
+    """On the NPU a bare number is the convolution's level, so a matmul's needs its full name."""
+    return [cell.kernel.name.lower(), *[f"o{cell.kernel.level}"] * (view.plan.study != "matmul")]
 
 
 def _read_out(view: View, cell: Cell, name: str) -> str | None:

@@ -1,5 +1,6 @@
 """npu/patterns and its harness: right kernels pass and gain, and wrong ones do not pass."""
 
+import csv
 import itertools
 import json
 import os
@@ -15,7 +16,7 @@ import pytest
 from gemmladder.errors import HarnessError, KernelFailed
 from gemmladder.tracks.npu.patterns.judging import error_bound, judge
 from gemmladder.tracks.npu.patterns.pattern import STAGES, Pattern, find_patterns, stages_of
-from support import NKI, ROOT, line_of
+from support import NKI, ROOT, line_of, run_json
 
 PATTERNS = ROOT / "npu/patterns"
 # What the model gives AWS's fully optimised kernel. docs/patterns.md says where that is.
@@ -132,6 +133,26 @@ def test_wrong_kernels_fail_and_a_new_pattern_passes_beside_them():
     assert found["minus/new"]["check"]["failure"]["kind"] == "wrong"
     assert found["plus/new"]["layer"]["hbm_read_bytes"] == 128 * 64 * 4
     assert "1 of 13 kernels passed" in text
+
+
+def test_the_report_has_the_matmul_ladder_and_reuses_its_results():
+    write_pattern("mine", o0_empty="def conv2d(X, W, bias):\n    raise NotImplementedError")
+    names = ("reference", "o0_numpy", "o2_isa", "o3_tiled")
+    files = {name: (PATTERNS / f"matmul/{name}.py").read_text() for name in names}
+    files["reference"] += 'PROFILE = "256x128:bfloat16 256x1024:bfloat16"'
+    files["o4_wrong"] = files["o3_tiled"].replace("K // TILE_K", "1")
+    write_pattern("mine/patterns/matmul", **files)
+    run_json("all", "--kernels", "mine", "--sizes", 16, status=1)
+    with Path("report/out/npu_matmul.csv").open(encoding="utf-8") as file:
+        right, wrong = csv.DictReader(file)
+    assert (right["kernel"], right["source"], wrong["source"]) == ("o3_tiled", "modelled", "failed")
+    flops = 1e6 * float(right["GFLOP/s"]) * float(right["time (ms)"])
+    assert flops == pytest.approx(2 * 128 * 1024 * 256, rel=1e-4)
+    assert "The matmul ladder" in Path("report/out/report.md").read_text(encoding="utf-8")
+
+    stored = set(Path("report/results").rglob("*.json"))
+    run_json("all", "--kernels", "mine", "--sizes", 16, status=1)
+    assert set(Path("report/results").rglob("*.json")) == stored
 
 
 def test_the_sdk_simulates_a_kernel_on_its_grid():

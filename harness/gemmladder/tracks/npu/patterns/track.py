@@ -79,7 +79,8 @@ class PatternTrack(NpuTrack):
         if last and last.backend == backend and not (last.worker.closed or last.worker.printed):
             return LoadedNki(kernel, backend, self.options, last.worker)
         self.close()
-        return LoadedNki(kernel, backend, self.options, Worker(SERVICE, self.root, {}))
+        worker = Worker(SERVICE, self.root, {}, self.options.confinement)
+        return LoadedNki(kernel, backend, self.options, worker)
 
     def _failed(self, kernel: Kernel, failed: KernelFailed) -> dict[str, Any]:
         assert self._timed

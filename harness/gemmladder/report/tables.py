@@ -44,6 +44,8 @@ def _row(view: View, cell: Cell) -> dict[str, Value]:
     timing = cell.timing
     note = "; ".join(filter(None, ["stale" * (cell.kernel.name in view.stale), cell.note]))
     row: dict[str, Value] = {"kernel": cell.kernel.label, "size": cell.size}
+    if view.plan.study == "matmul":
+        row["size"] = "×".join(map(str, view.plan.points[0].shape.values()))
     row |= {"threads": cell.threads} if view.plan.track == "cpu" else {"dtype": cell.dtype}
     if view.is_counted:
         from gemmladder.report.counter_tables import study_columns

@@ -146,6 +146,7 @@ def test_the_report_has_the_matmul_ladder_and_reuses_its_results():
     with Path("report/out/npu_matmul.csv").open(encoding="utf-8") as file:
         right, wrong = csv.DictReader(file)
     assert (right["kernel"], right["source"], wrong["source"]) == ("o3_tiled", "modelled", "failed")
+    assert right["size"] == "128×1024×256"
     flops = 1e6 * float(right["GFLOP/s"]) * float(right["time (ms)"])
     assert flops == pytest.approx(2 * 128 * 1024 * 256, rel=1e-4)
     assert "The matmul ladder" in Path("report/out/report.md").read_text(encoding="utf-8")

@@ -1,6 +1,7 @@
 """After: the load takes whole rows, and the stride is in a copy on chip.
 
-It reads twice the bytes, but DMA pays for each contiguous run, and an engine strides for free.
+It reads twice the bytes, but DMA pays for each contiguous run, while a stride of up to 16 bytes
+costs an engine nothing.
 """
 
 import math

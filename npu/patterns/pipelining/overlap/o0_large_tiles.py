@@ -1,4 +1,4 @@
-"""Before: tiles as large as SBUF allows.
+"""Before: tiles so large that, in float32, two of them fill most of SBUF.
 
 An instruction waits for the whole of its operand, so the load, the multiplication and the store
 take turns.

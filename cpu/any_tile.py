@@ -59,7 +59,9 @@ def block_shapes(block: RegisterBlock, rows: int) -> list[tuple[RegisterBlock, b
     return [(shape, is_masked) for shape in half + edges for is_masked in (True, False)]
 
 
-def emit_block(kernel: Microkernel, c: Matrix, targets: Any, multiply: Callable[[], None]) -> None:
+def emit_shared_out(
+    kernel: Microkernel, c: Matrix, targets: Any, multiply: Callable[[], None]
+) -> None:
     """Each row of the array `targets` is an offset in C, and the sign with which it is added."""
     builder = kernel.builder
     count = builder.extract_value(targets.shape, 0)
@@ -85,7 +87,7 @@ class _Cases:
     ) -> None:
         self.builder, self.targets = builder, targets
         self.blocks, self.rows, self.columns, self.depth = cgutils.unpack_tuple(builder, sizes)
-        self.a, self.b, self.c, self.b_copy, self.upcoming = (
+        self.a, self.b, self.c, self.upcoming = (
             Operand(*cgutils.unpack_tuple(builder, one))
             for one in cgutils.unpack_tuple(builder, operands)
         )
@@ -93,15 +95,12 @@ class _Cases:
 
     def emit_all(self) -> None:
         # The commonest come first, with their steps as constants.
-        a_packed, b_packed = (
-            self._is(self.a.column_step, "==", MR),
-            self._is(self.b.row_step, "==", NR),
-        )
-        is_quiet = self._is(self.upcoming.address, "==", 0)
-        self._emit(BLOCK, False, "packed", a_packed, b_packed, is_quiet)
-        self._emit(BLOCK, False, "in place", self._is(self.a.column_step, "==", 1), is_quiet)
-        self._emit(BLOCK, False, "packing", self._is(self.b_copy.address, "!=", 0))
-        self._emit(BLOCK, False, "streaming", a_packed, b_packed)
+        a_packed = self._is(self.a.column_step, "==", MR)
+        streams = self._is(self.upcoming.address, "!=", 0)
+        for height in HEIGHTS:
+            self._emit(BLOCK._replace(rows=height), False, "streaming", a_packed, streams)
+        self._emit(BLOCK, False, "packed", a_packed, self._is(self.b.row_step, "==", NR))
+        self._emit(BLOCK, False, "in place", self._is(self.a.column_step, "==", 1))
         for height in HEIGHTS:
             for shape, is_masked in block_shapes(BLOCK, height):
                 self._emit(shape, is_masked, "any")
@@ -110,36 +109,28 @@ class _Cases:
 
     def _emit(self, shape: RegisterBlock, is_masked: bool, layout: str, *tests: ir.Value) -> None:
         builder, width = self.builder, shape.vectors * shape.lanes
-        fits = (
-            self._is(self.rows, "==", shape.rows),
-            self._is(self.columns, "<" if is_masked else "==", width),
-        )
-        with builder.if_then(reduce(builder.and_, (*fits, *tests))):
-            with cgutils.for_range(
-                builder, self.blocks if width == NR and not is_masked else INT64(1)
-            ) as q:
-                b, c, b_copy, upcoming = (
-                    self._block(one, q.index)
-                    for one in (self.b, self.c, self.b_copy, self.upcoming)
-                )
-                a_steps = {"any": self.a[2:], "in place": (self.a.row_step, INT64(1))}
-                a = Matrix(
-                    self._block(self.a, INT64(0)).start, *a_steps.get(layout, (INT64(1), INT64(MR)))
-                )
-                b = Matrix(b.start, INT64(NR)) if layout in ("packed", "streaming") else b
-                is_quiet = layout == "in place" or is_masked or width < NR
-                is_null = self._is(self.upcoming.address, "==", 0)  # which would miss the TLB
-                upcoming = upcoming._replace(start=builder.select(is_null, a.start, upcoming.start))
-                ahead = (
-                    [ahead_in(builder, a)]
-                    if layout == "packed"
-                    else [(upcoming, NR)] * (not is_quiet)
-                )
-                copy = Matrix(b_copy.start, INT64(NR)) if layout == "packing" else None
+        is_whole = width == NR and not is_masked
+        rows_fit = self._is(self.rows, "==", shape.rows)
+        columns_fit = self._is(self.columns, "<" if is_masked else "==", width)
+        with builder.if_then(reduce(builder.and_, (rows_fit, columns_fit, *tests))):
+            with cgutils.for_range(builder, self.blocks if is_whole else INT64(1)) as q:
                 kernel = Microkernel(builder, shape, self.columns if is_masked else None)
-                multiply = partial(kernel.multiply, a, b, self.depth, ahead, copy)
-                emit_block(kernel, c, self.targets, multiply)
+                self._emit_block(kernel, q.index, layout)
             builder.branch(self.done)
+
+    def _emit_block(self, kernel: Microkernel, q: ir.Value, layout: str) -> None:
+        builder = self.builder
+        b, c, upcoming = (self._block(one, q) for one in (self.b, self.c, self.upcoming))
+        a_steps = {"any": self.a[2:], "in place": (self.a.row_step, INT64(1))}
+        a_start = self._block(self.a, INT64(0)).start
+        a = Matrix(a_start, *a_steps.get(layout, (INT64(1), INT64(MR))))
+        if layout == "streaming":  # so shallow that a loop over the targets would be felt
+            kernel.multiply(a, b, self.depth, upcoming)
+            kernel.add_to(c)
+            return
+        b = Matrix(b.start, INT64(NR)) if layout == "packed" else b
+        ahead = ahead_in(builder, a) if layout == "packed" else None
+        emit_shared_out(kernel, c, self.targets, partial(kernel.multiply, a, b, self.depth, ahead))
 
     def _is(self, value: ir.Value, how: str, number: int) -> ir.Value:
         return self.builder.icmp_signed(how, value, INT64(number))
@@ -167,19 +158,18 @@ _SIZES, _OPERAND = types.UniTuple(types.intp, 3), typeof(NOWHERE)
 _TARGETS = types.Array(types.int64, 2, "C", readonly=True)
 
 
-@cfunc(types.void(_SIZES, *[_OPERAND] * 3, _TARGETS, _OPERAND, _OPERAND), _nrt=False)
+@cfunc(types.void(_SIZES, *[_OPERAND] * 3, _TARGETS, _OPERAND), _nrt=False)
 def multiply_tile(
     sizes: tuple[int, int, int],
     a: Operand,
     b: Operand,
     c: Operand,
     targets: np.ndarray,
-    b_copy: Operand,
     upcoming: Operand,
 ) -> None:
-    """Add `a @ b` to each of the targets in `c`, with its sign. The last two can be NOWHERE.
+    """Add `a @ b` to each of the targets in `c`, with its sign.
 
-    The first row of blocks packs `b` into `b_copy` for the others. Each row of blocks prefetches a
+    Unless `upcoming` is NOWHERE, `c` must be the one target. Each row of blocks then prefetches a
     share of `upcoming`, and the shares lie a `column_step` apart.
     """
     (rows, columns, depth), i = sizes, 0
@@ -189,10 +179,8 @@ def multiply_tile(
         left = min(rows - i, MR - within)
         height = MR if left == MR else 4 if left >= 4 else 2 if left >= 2 else 1
         a_rows, c_rows = moved(a, p * a.block_step + within * a.row_step), moved(c, i * c.row_step)
-        source = b_copy if p and b_copy.address else b
-        ahead = moved(upcoming, p * upcoming.column_step)
-        wide = a_rows, source, c_rows, NOWHERE if p else b_copy, ahead
-        edge = a_rows, moved(b, whole * b.block_step), moved(c_rows, whole * NR), NOWHERE, NOWHERE
+        wide = a_rows, b, c_rows, moved(upcoming, p * upcoming.column_step)
+        edge = a_rows, moved(b, whole * b.block_step), moved(c_rows, whole * NR), NOWHERE
         for blocks, width, operands in ((whole, NR, wide), (1, rest, edge)):
             if blocks and width:
                 _blocks((blocks, height, width, depth), operands, targets)

@@ -1,6 +1,7 @@
 """What the host offers: its caches, memory that a thread keeps between calls, and a lock."""
 
 import ctypes
+import mmap
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 from numba import carray, types
 from numba.extending import intrinsic, register_jitable
-from packing import uncounted
-from simd import LINE
+from packing import ceil_div, uncounted
+
+HUGE_PAGE = 2**21
+_USE_HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)
 
 
 def _cache_bytes(level: int, usual: int) -> int:
@@ -40,7 +43,8 @@ def _c_function(name: str, result: Any, arguments: int) -> Any:
     return ctypes.CFUNCTYPE(result, *[_WORD] * arguments)((name, _libc))
 
 
-_malloc, _get = _c_function("malloc", _WORD, 1), _c_function("pthread_getspecific", _WORD, 1)
+_allocate, _advise = _c_function("aligned_alloc", _WORD, 2), _c_function("madvise", ctypes.c_int, 3)
+_get = _c_function("pthread_getspecific", _WORD, 1)
 _set = _c_function("pthread_setspecific", ctypes.c_int, 2)
 _try_lock = _c_function("pthread_mutex_trylock", ctypes.c_int, 1)
 _unlock = _c_function("pthread_mutex_unlock", ctypes.c_int, 1)
@@ -63,12 +67,15 @@ def _floats_at(typing_context: Any, address: Any) -> Any:
 
 @uncounted
 def own_floats(count: int) -> int:
-    """The address of this thread's memory, on a cache line. Always ask for the same count."""
+    """The address of this thread's memory. Always ask for the same count."""
     address = _get(_KEY)
     if not address:
-        address = _malloc(4 * (count + LINE))
+        size = ceil_div(4 * count, HUGE_PAGE) * HUGE_PAGE
+        address = _allocate(HUGE_PAGE, size)
+        # Small pages lie scattered, so a tile that fits in L2 would still collide there.
+        _advise(address, size, _USE_HUGE_PAGES)
         _set(_KEY, address)
-    return address + -address % (4 * LINE)
+    return address
 
 
 @makes_view

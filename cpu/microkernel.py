@@ -73,39 +73,32 @@ class Microkernel:
             for j in [*range(0, self.width, LINE), self.width - 1]:
                 self.simd.prefetch(self._at(c, i, j))
 
-    def multiply(
-        self,
-        a: Matrix,
-        b: Matrix,
-        depth: ir.Value,
-        upcoming: list[tuple[Matrix, int]],
-        b_copy: Matrix | None = None,
-    ) -> None:
-        """Step k also prefetches some floats of row k of each `upcoming`, and can pack B."""
+    def multiply(self, a: Matrix, b: Matrix, depth: ir.Value, upcoming: Matrix | None) -> None:
+        """Step k also prefetches the start of row k of `upcoming`."""
         builder, simd = self.builder, self.simd
         for row_totals in self.totals:
             for total in row_totals.values():
                 builder.store(simd.zero, total)
         with cgutils.for_range(builder, depth) as k:
             b_row = [simd.load(self._at(b, k.index, j), mask) for j, mask in self.masks.items()]
-            for j, b_kj in zip(self.masks, b_row if b_copy else (), strict=False):
-                simd.store(self._at(b_copy or b, k.index, j), b_kj)
-            for matrix, floats in upcoming:
-                for j in range(0, floats, LINE):
-                    simd.prefetch(self._at(matrix, k.index, j))
+            if upcoming:
+                simd.prefetch(self._at(upcoming, k.index, 0))
             for i, row_totals in enumerate(self.totals):
                 a_ik = simd.broadcast(self._at(a, i, k.index))
                 for b_kj, total in zip(b_row, row_totals.values(), strict=True):
                     builder.store(simd.fma(a_ik, b_kj, builder.load(total)), total)
 
     def add_to(self, c: Matrix, sign: ir.Value | None = None) -> None:
-        builder, simd = self.builder, self.simd
+        """All loads come first. A load waits for any earlier store that is 4 KiB apart from it."""
+        builder, simd, stores = self.builder, self.simd, []
         for i, row_totals in enumerate(self.totals):
             for j, mask in self.masks.items():
                 c_ij, total = self._at(c, i, j), builder.load(row_totals[j])
                 old = simd.load(c_ij, mask)
                 new = simd.fma(sign, total, old) if sign else builder.fadd(old, total)
-                simd.store(c_ij, new, mask)
+                stores.append((c_ij, new, mask))
+        for store in stores:
+            simd.store(*store)
 
     def _at(self, matrix: Matrix, i: int | ir.Value, j: int | ir.Value) -> ir.Value:
         down, across = (
@@ -115,8 +108,8 @@ class Microkernel:
         return self.simd.at(self.simd.at(matrix.start, across), down)
 
 
-def ahead_in(builder: ir.IRBuilder, a_panel: Matrix) -> tuple[Matrix, int]:
-    return Matrix(builder.gep(a_panel.start, [INT64(A_LOOKAHEAD)]), a_panel.column_step), 1
+def ahead_in(builder: ir.IRBuilder, a_panel: Matrix) -> Matrix:
+    return Matrix(builder.gep(a_panel.start, [INT64(A_LOOKAHEAD)]), a_panel.column_step)
 
 
 def emit_microkernel(
@@ -132,7 +125,7 @@ def emit_microkernel(
     kernel = Microkernel(builder, block)
     kernel.prefetch(Matrix(c, c_stride))
     a, b = Matrix(a_panel, INT64(1), INT64(block.rows)), Matrix(b_panel, INT64(kernel.width))
-    kernel.multiply(a, b, depth, [ahead_in(builder, a)])
+    kernel.multiply(a, b, depth, ahead_in(builder, a))
     kernel.add_to(Matrix(c, c_stride))
 
 

@@ -6,7 +6,7 @@ and the work is split along whichever axis is long. A thread keeps its buffers b
 """
 
 import numpy as np
-from any_tile import BYTES, NOWHERE, Operand, in_place, multiply_tile, packed_a, packed_b
+from any_tile import BYTES, NOWHERE, Operand, in_place, moved, multiply_tile, packed_a, packed_b
 from host import L1, L2, L3, array_at, claim_threads, makes_view, own_floats, release_threads
 from microkernel import BLOCK, MR, NR
 from numba import cfunc, get_num_threads, njit, prange, types
@@ -17,18 +17,19 @@ from simd import LINE
 
 # A row of register blocks of `a` stays in L1, a tile of `b` in L2, and a tile of `a` in L3.
 TILE_K = min(64 * BLOCK.lanes, L1 // (BYTES * MR))
-B_FLOATS = max(min(L2, 2**21) * 9 // 16 // BYTES, TILE_K * NR)
-TILE_M = max(min(L3 // 4 // (BYTES * TILE_K), 2048) // MR, 32) * MR
-A_FLOATS = TILE_M * TILE_K
-SPARE_FLOATS = 2**16
-OWN_FLOATS = A_FLOATS + B_FLOATS + SPARE_FLOATS
+B_FLOATS = max(min(L2, 2**21) * 9 // 16 // BYTES, 2 * TILE_K * NR)
+A_FLOATS = max(min(L3 // 4, 2**23), 2**20) // BYTES + 2 * TILE_K * MR
+B_TILES = 8  # that a thread has room for
+SPARE_FLOATS = 2**17
+OWN_FLOATS = A_FLOATS + (B_TILES + 1) * B_FLOATS + SPARE_FLOATS
 
 THREAD_FMAS = 2**18  # for less work than this, waking a thread costs more than it gives
 CACHED = B_FLOATS // 4
-FEW_ROWS = 32  # up to here `b` is not worth packing,
-FEW_COLUMNS = 384  # and up to here `a` is not
-STREAMS = 32  # rows of `b` that are read side by side, where it comes from memory unpacked
-STRIP = STREAMS * NR
+FEW_ROWS = 32  # up to here `b` is streamed past `a`,
+UNPACKED_ROWS = 8  # and up to here it is not even packed
+FEW_COLUMNS = 384  # up to here `a` is not worth packing
+STREAMS = 8  # rows of `b` that can be read side by side: as many as a set of L1 has lines
+BAND = 16  # rows of `b` that are packed at a time, for each 16 of `a`
 MATRIX = types.float32[:, ::1]
 WHOLE = np.array([[0, 1]])  # the one target: all of `c`, with a plus sign
 
@@ -58,7 +59,7 @@ def multiply_on_threads(
     M, N, K = i1 - i0, j1 - j0, k1 - k0
     # Parts of K each need a `c` of their own, so that is for a small one only.
     along_k = 16 * max(M, N) < K and threads * c.size <= SPARE_FLOATS
-    sums = own_floats(OWN_FLOATS) + BYTES * (A_FLOATS + B_FLOATS)
+    sums = own_spare()
     part_m, part_n = (M, N) if along_k else part_shape(M, N, threads)
     part_k = ceil_div(K, threads) if along_k else K
     down, across = ceil_div(M, part_m), ceil_div(N, part_n)
@@ -87,49 +88,56 @@ def add(c: np.ndarray, part: np.ndarray) -> None:
 
 
 @uncounted
-def tile_shape(M: int, N: int, K: int) -> tuple[int, int, int]:
-    """A shallow tile of `b` can be that much wider."""
-    tile_k = even_tile(K, TILE_K)
-    tile_n = even_tile(ceil_div(N, NR), B_FLOATS // (tile_k * NR)) * NR
-    return even_tile(ceil_div(M, MR), TILE_M // MR) * MR, tile_n, tile_k
+def tile_shape(M: int, N: int, K: int, deepest: int) -> tuple[int, int, int]:
+    """A shallow tile can be that much longer."""
+    tile_k = even_tile(K, deepest)
+    tile_m = even_tile(ceil_div(M, MR), A_FLOATS // (tile_k * MR)) * MR
+    return tile_m, even_tile(ceil_div(N, NR), B_FLOATS // (tile_k * NR)) * NR, tile_k
 
 
 @makes_view
 def own_panels(tile_m: int, tile_n: int, tile_k: int) -> tuple[np.ndarray, np.ndarray]:
+    """With a spare row, the panels of `b` do not all start in one set of the cache."""
     start = own_floats(OWN_FLOATS)
-    a_panels = array_at(start + BYTES * B_FLOATS, (tile_m // MR, tile_k, MR))
-    return a_panels, array_at(start, (tile_n // NR, tile_k, NR))
+    b_panels = array_at(start + BYTES * A_FLOATS, (tile_n // NR, tile_k + 1, NR))
+    return array_at(start, (tile_m // MR, tile_k, MR)), b_panels
+
+
+@uncounted
+def own_spare() -> int:
+    return own_floats(OWN_FLOATS) + BYTES * (OWN_FLOATS - SPARE_FLOATS)
 
 
 @uncounted
 def multiply_streaming(a: np.ndarray, b: np.ndarray, c: np.ndarray, box: tuple[int, ...]) -> None:
-    """For a few rows of `a`. Memory is the limit, so `b` is fetched in long runs, a strip ahead."""
+    """For a few rows of `a`. Memory is the limit, so `b` is read in shallow bands of long rows."""
     i0, i1, j0, j1, k0, k1 = box
-    rows, span = (
-        i1 - i0,
-        even_tile(ceil_div(j1 - j0, STRIP), SPARE_FLOATS // (STRIP * (i1 - i0))) * STRIP,
-    )
+    rows, passes = i1 - i0, ceil_div(i1 - i0, MR)
+    packs_b = rows > UNPACKED_ROWS
+    band = BAND * ceil_div(rows, 16) if packs_b else STREAMS
+    strips = even_tile(ceil_div(j1 - j0, band * NR), max(2 * B_FLOATS // (band**2 * NR), 1))
+    strip, span = strips * NR, strips * NR * band
+    a_panels, b_panels = own_panels(passes * MR, span, band)
     # Rows of `c` that lie a power of two apart would fight for one set of the cache.
-    start, passes = own_floats(OWN_FLOATS), ceil_div(rows, MR)
-    b_panels = array_at(start, (STREAMS, STREAMS, NR))
-    a_panels = array_at(start + b_panels.nbytes, (passes, STREAMS, MR))
-    sums = array_at(start + BYTES * B_FLOATS, (rows, span + 3 * LINE))
+    sums = array_at(packed_b(b_panels).address + b_panels.nbytes, (rows, span + 3 * LINE))
+    left, right = packed_a(a_panels), packed_b(b_panels)
     for jj in range(j0, j1, span):
         columns = min(span, j1 - jj)
         sums.fill(0)
-        for kk in range(k0, k1, STREAMS):
-            depth = min(STREAMS, k1 - kk)
+        for kk in range(k0, k1, band):
+            depth = min(band, k1 - kk)
             pack_a(a, i0, i1, kk, kk + depth, a_panels)
-            for j in range(0, columns, STRIP):
-                k_next, j_next = (kk, j + STRIP) if j + STRIP < columns else (kk + STREAMS, 0)
-                # Block q prefetches row q of the next strip, a part of it in each pass.
-                step = ceil_div(NR, passes)
-                upcoming = Operand(
-                    in_place(b, k_next, jj + j_next).address, b.shape[1], step, STREAMS * step
-                )
-                sizes, left = (rows, min(STRIP, columns - j), depth), packed_a(a_panels)
-                right, total = in_place(b, kk, jj + j), in_place(sums, 0, j)
-                multiply_tile(sizes, left, right, total, WHOLE, packed_b(b_panels), upcoming)
+            if not packs_b:  # the hardware follows these streams, so the prefetch points at `a`
+                sizes, idle = (rows, columns, depth), Operand(left.address, 0, 0, 0)
+                multiply_tile(sizes, left, in_place(b, kk, jj), in_place(sums, 0, 0), WHOLE, idle)
+                continue
+            pack_b(b, kk, kk + depth, jj, jj + columns, b_panels, 0)
+            # While each strip is multiplied, one row of the next band is fetched.
+            for j in range(0, columns, strip):
+                step, row = ceil_div(NR, passes), in_place(b, kk + band + j // strip, jj)
+                upcoming = Operand(row.address, band * step, step, strips * band * step)
+                sizes, tile = (rows, min(strip, columns - j), depth), moved(right, j * (band + 1))
+                multiply_tile(sizes, left, tile, in_place(sums, 0, j), WHOLE, upcoming)
         add(c[i0:i1, jj : jj + columns], sums)
 
 
@@ -138,11 +146,17 @@ def multiply_column(a: np.ndarray, b: np.ndarray, c: np.ndarray, box: tuple[int,
     """A vector across one column would be nearly empty, so here it runs along K."""
     i0, i1, _, _, k0, k1 = box
     column = array_at(in_place(b, k0, 0).address, (k1 - k0,))
-    for i in range(i0, i1):
-        row, total = array_at(in_place(a, i, k0).address, (k1 - k0,)), np.float32(0)
-        for k in range(k1 - k0):
-            total += row[k] * column[k]
-        c[i, 0] += total
+    quarter = ceil_div(i1 - i0, 4)  # four rows at a time keep memory busier
+    for i in range(i0, i0 + quarter):
+        rows = i, i + quarter, i + 2 * quarter, i + 3 * quarter
+        w, x = a[rows[0]][k0:k1], a[min(rows[1], i1 - 1)][k0:k1]
+        y, z = a[min(rows[2], i1 - 1)][k0:k1], a[min(rows[3], i1 - 1)][k0:k1]
+        p = q = r = s = np.float32(0)
+        for k, b_k in enumerate(column):
+            p, q, r, s = p + w[k] * b_k, q + x[k] * b_k, r + y[k] * b_k, s + z[k] * b_k
+        for row, total in zip(rows, (p, q, r, s)):  # noqa: B905
+            if row < i1:
+                c[row, 0] += total
 
 
 @cfunc(types.void(MATRIX, MATRIX, MATRIX, types.UniTuple(types.intp, 6)), _nrt=False)
@@ -152,12 +166,12 @@ def multiply_part(a: np.ndarray, b: np.ndarray, c: np.ndarray, box: tuple[int, .
     is_large = K * b.shape[1] > CACHED and b.shape[1] > NR
     if b.shape[1] == 1:
         return multiply_column(a, b, c, box)
-    if is_large and M <= FEW_ROWS and N >= STRIP:
+    if is_large and M <= FEW_ROWS and N > FEW_COLUMNS:
         return multiply_streaming(a, b, c, box)
     packs_b = is_large and (M > FEW_ROWS or b.shape[1] > FEW_COLUMNS)
     packs_a = packs_b and N > FEW_COLUMNS
 
-    tile_m, tile_n, tile_k = tile_shape(M, N, K)
+    tile_m, tile_n, tile_k = tile_shape(M, N, K, TILE_K)
     a_panels, b_panels = own_panels(tile_m, tile_n, tile_k)
     for ii in range(i0, i1, tile_m):
         rows = min(tile_m, i1 - ii)
@@ -172,4 +186,4 @@ def multiply_part(a: np.ndarray, b: np.ndarray, c: np.ndarray, box: tuple[int, .
                     pack_b(b, kk, kk + depth, jj, jj + columns, b_panels)
                     right = packed_b(b_panels)
                 sizes, total = (rows, columns, depth), in_place(c, ii, jj)
-                multiply_tile(sizes, left, right, total, WHOLE, NOWHERE, NOWHERE)
+                multiply_tile(sizes, left, right, total, WHOLE, NOWHERE)

@@ -7,17 +7,17 @@ and van de Geijn, "Strassen's Algorithm Reloaded", SC16). Its error is bounded o
 """
 
 import numpy as np
-from any_tile import BYTES, NOWHERE, in_place, multiply_tile, packed_a, packed_b
-from host import array_at, claim_threads, own_floats, release_threads
-from microkernel import MR
-from numba import get_num_threads, njit, prange
+from any_tile import NOWHERE, in_place, moved, multiply_tile, packed_a, packed_b
+from host import array_at, claim_threads, makes_view, release_threads
+from microkernel import MR, NR
+from numba import cfunc, get_num_threads, njit, prange, types
 from o5_packed import part_shape
-from o6_by_shape import A_FLOATS, B_FLOATS, OWN_FLOATS, multiply, own_panels, tile_shape
+from o6_by_shape import B_TILES, MATRIX, TILE_K, multiply, own_panels, own_spare, tile_shape
 from packing import ceil_div, pack_a, pack_b, uncounted
-from simd import LINE, prefetch
 
 ERROR_BOUND = "strassen"
-SMALLEST_BLOCK = 768  # below this, the extra packing costs more than an eighth
+SMALLEST_BLOCK = 1000  # below this, the extra packing costs more than an eighth
+DEPTH = 2 * TILE_K  # a result now goes to several places, so it should go seldom
 B_ROWS = 4  # that are summed and packed at a time
 
 # For each product, the sign of each quadrant of a, of b and of c.
@@ -42,7 +42,7 @@ def gemm(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
     if smallest < 2 * SMALLEST_BLOCK:
         multiply(a, b, c, (0, M, 0, N, 0, K))
         return
-    products = TWO_LEVELS if smallest >= 8 * SMALLEST_BLOCK else ONE_LEVEL
+    products = TWO_LEVELS if smallest >= 4 * SMALLEST_BLOCK else ONE_LEVEL
     side = products.shape[-1]
     m, n, k = M // side, N // side, K // side
     if claim_threads():
@@ -70,43 +70,7 @@ def multiply_on_threads(
         multiply_part(a, b, c, products, block, (i, min(i + part_m, m), j, min(j + part_n, n)))
 
 
-@njit
-def multiply_part(
-    a: np.ndarray,
-    b: np.ndarray,
-    c: np.ndarray,
-    products: np.ndarray,
-    block: tuple[int, int, int],
-    part: tuple[int, int, int, int],
-) -> None:
-    (m, n, k), (i0, i1, j0, j1) = block, part
-    tile_m, tile_n, tile_k = tile_shape(i1 - i0, j1 - j0, k)
-    a_panels, b_panels = own_panels(tile_m, tile_n, tile_k)
-    spare = own_floats(OWN_FLOATS) + BYTES * (A_FLOATS + B_FLOATS)
-    a_sum, b_sum = array_at(spare, (MR, tile_k)), array_at(spare, (B_ROWS, tile_n))
-    left, right = packed_a(a_panels), packed_b(b_panels)
-    for a_signs, b_signs, c_signs in products:
-        a_terms, b_terms = terms(a_signs, m * a.shape[1], k), terms(b_signs, k * b.shape[1], n)
-        targets = terms(c_signs, m * c.shape[1], n)
-        for ii in range(i0, i1, tile_m):
-            rows = min(tile_m, i1 - ii)
-            for kk in range(0, k, tile_k):
-                depth = min(tile_k, k - kk)
-                for i in range(0, rows, MR):
-                    height = min(MR, rows - i)
-                    add_blocks(a, a_terms, ii + i, kk, height, depth, a_sum)
-                    pack_a(a_sum, 0, height, 0, depth, a_panels[i // MR :])
-                for jj in range(j0, j1, tile_n):
-                    columns = min(tile_n, j1 - jj)
-                    for step in range(0, depth, B_ROWS):
-                        height = min(B_ROWS, depth - step)
-                        add_blocks(b, b_terms, kk + step, jj, height, columns, b_sum)
-                        pack_b(b_sum, 0, height, 0, columns, b_panels[:, step:], 0)
-                    sizes, total = (rows, columns, depth), in_place(c, ii, jj)
-                    multiply_tile(sizes, left, right, total, targets, NOWHERE, NOWHERE)
-
-
-@njit
+@makes_view
 def terms(signs: np.ndarray, row_step: int, column_step: int) -> np.ndarray:
     """The offset and the sign of each block that takes part."""
     found, count = np.empty((signs.size, 2), np.int64), 0
@@ -119,23 +83,58 @@ def terms(signs: np.ndarray, row_step: int, column_step: int) -> np.ndarray:
 
 @uncounted
 def add_blocks(
-    matrix: np.ndarray,
-    terms: np.ndarray,
-    i0: int,
-    j0: int,
-    rows: int,
-    columns: int,
-    total: np.ndarray,
+    matrix: np.ndarray, terms: np.ndarray, corner: tuple[int, int], total: np.ndarray
 ) -> None:
-    """The signed sum of the same few rows of some blocks. It prefetches the next few."""
+    """The signed sum of the same few rows of some blocks. Two at a time keep memory busier."""
+    (i0, j0), (rows, columns) = corner, total.shape
+    total.fill(0)
     for i in range(rows):
-        row = total[i]
-        for j in range(columns):
-            row[j] = 0
-        for term in range(len(terms)):
-            start, sign = j0 + terms[term, 0], np.float32(terms[term, 1])
-            for j in range(start, start + columns, LINE):
-                prefetch(matrix, i0 + i + rows, j)
-            values = array_at(in_place(matrix, i0 + i, start).address, (columns,))
+        for first in range(0, len(terms), 2):
+            second, row = min(first + 1, len(terms) - 1), total[i]
+            x = array_at(in_place(matrix, i0 + i, j0 + terms[first, 0]).address, (columns,))
+            y = array_at(in_place(matrix, i0 + i, j0 + terms[second, 0]).address, (columns,))
+            x_sign = np.float32(terms[first, 1])
+            y_sign = np.float32(terms[second, 1] if second > first else 0)
             for j in range(columns):
-                row[j] += sign * values[j]
+                row[j] += x_sign * x[j] + y_sign * y[j]
+
+
+_PRODUCTS = types.Array(types.int64, 4, "C", readonly=True)
+_BLOCK, _PART = (types.UniTuple(types.intp, count) for count in (3, 4))
+
+
+@cfunc(types.void(MATRIX, MATRIX, MATRIX, _PRODUCTS, _BLOCK, _PART))
+def multiply_part(
+    a: np.ndarray,
+    b: np.ndarray,
+    c: np.ndarray,
+    products: np.ndarray,
+    block: tuple[int, int, int],
+    part: tuple[int, int, int, int],
+) -> None:
+    (m, n, k), (i0, i1, j0, j1) = block, part
+    tile_m, tile_n, tile_k = tile_shape(i1 - i0, j1 - j0, k, DEPTH)
+    wide = B_TILES * tile_n  # memory is quicker in long rows, so several tiles are packed at once
+    a_panels, b_panels = own_panels(tile_m, wide, tile_k)
+    left, right, spare = packed_a(a_panels), packed_b(b_panels), own_spare()
+    for a_signs, b_signs, c_signs in products:
+        a_terms, b_terms = terms(a_signs, m * a.shape[1], k), terms(b_signs, k * b.shape[1], n)
+        targets = terms(c_signs, m * c.shape[1], n)
+        for ii in range(i0, i1, tile_m):
+            rows = min(tile_m, i1 - ii)
+            for kk in range(0, k, tile_k):
+                depth = min(tile_k, k - kk)
+                for i in range(0, rows, MR):
+                    total = array_at(spare, (min(MR, rows - i), depth))
+                    add_blocks(a, a_terms, (ii + i, kk), total)
+                    pack_a(total, 0, len(total), 0, depth, a_panels[i // MR :])
+                for jj in range(j0, j1, wide):
+                    columns = min(wide, j1 - jj)
+                    for step in range(0, depth, B_ROWS):
+                        total = array_at(spare, (min(B_ROWS, depth - step), columns))
+                        add_blocks(b, b_terms, (kk + step, jj), total)
+                        pack_b(total, 0, len(total), 0, columns, b_panels[:, step:], 0)
+                    for j in range(0, columns, tile_n):
+                        sizes = rows, min(tile_n, columns - j), depth
+                        tile = moved(right, j // NR * right.block_step)
+                        multiply_tile(sizes, left, tile, in_place(c, ii, jj + j), targets, NOWHERE)

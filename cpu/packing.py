@@ -54,7 +54,7 @@ def pack_b(
         for j in range(j0, j1 if ahead else j0, LINE):
             prefetch(b, k0 + k + ahead, j)
         for q in range(whole):
-            copy_floats(b[k0 + k, j0 + q * NR :], panels[q, k], NR)
+            copy_floats(b[k0 + k], j0 + q * NR, panels[q, k], NR)
         if rest:
             copy_padded(b[k0 + k, j1 - rest : j1], panels[whole, k])
 

@@ -81,16 +81,17 @@ def prefetch(typing_context: Any, matrix: Any, i: Any, j: Any) -> tuple[Any, Cal
 
 @intrinsic(prefer_literal=True)
 def copy_floats(
-    typing_context: Any, source: Any, target: Any, count: Any
+    typing_context: Any, source: Any, start: Any, target: Any, count: Any
 ) -> tuple[Any, Callable[..., None]]:
-    """`target[:count] = source[:count]` in vector moves, for a constant `count`.
+    """`target[:count] = source[start:][:count]` in vector moves, for a constant `count`.
 
     Written as a loop, this is copied a float at a time, in case the two overlap.
     """
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
         simd = Vectors(builder, count.literal_value)
-        floats = simd.load(context.make_array(source)(context, builder, args[0]).data)
-        simd.store(context.make_array(target)(context, builder, args[1]).data, floats)
+        row = context.make_array(source)(context, builder, args[0]).data
+        floats = simd.load(simd.at(row, args[1]))
+        simd.store(context.make_array(target)(context, builder, args[2]).data, floats)
 
-    return types.void(source, target, count), generate
+    return types.void(source, types.intp, target, count), generate

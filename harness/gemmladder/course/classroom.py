@@ -105,11 +105,13 @@ class Classroom:
         with client:
             futures = {client.submit(run_job, job, pure=False): job.name for job in jobs}
             for future in distributed.as_completed(futures):
+                name = futures.pop(future)
                 try:
                     yield future.result()
                 except Exception as error:
                     reason = f"The cluster could not grade it: {error!r:.300}"
-                    yield Grade.ungraded(futures[future], self.assignment, "error", reason)
+                    yield Grade.ungraded(name, self.assignment, "error", reason)
+                future.release()  # or a lost worker's finished jobs would be run again
 
 
 def _key(job: Job) -> str:

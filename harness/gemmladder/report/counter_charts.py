@@ -29,9 +29,8 @@ def counted_bars(view: View) -> Figure:
         for row, (cell, value) in enumerate(zip(cells, values, strict=True)):
             if value:
                 axes.barh(row, value - left, 0.66, left, color=style.colour(cell.kernel))
-            text, colour = (
-                (figure(value), style.INK) if cell.counters else (cell.status, style.ALARM)
-            )
+            colour = {"counted": style.INK, "failed": style.ALARM}.get(cell.status, style.FAINT)
+            text = figure(value) if cell.counters else cell.status
             style.label(axes, value or left, row, text, colour)
         axes.set_xlim(left, max(drawn) * (6 if is_log else 1.2))
         axes.set_yticks(range(len(cells)), names if number % 2 == 0 else [""] * len(cells))

@@ -165,9 +165,11 @@ def _section(
         in_section = view.plan.study in section.studies
         in_counters = section.name == "counters" and is_counts
         if in_counters if is_counts and is_timed else in_section:
-            yield chart
+            if view.timings:  # empty axes would say nothing
+                yield chart
             yield from map(Text, paragraphs(view))
-        if in_counters if is_counts else in_section:
+        is_blank = all(cell.status == "not written" for cell in view.cells)
+        if (in_counters if is_counts else in_section) and not is_blank:
             yield grid
     if section.name == "levels":
         yield Grid(f"{track}_levels", overview.levels(views))

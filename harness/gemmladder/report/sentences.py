@@ -188,10 +188,9 @@ def _counted(view: View) -> Iterator[str]:
                     f"{view.name(after)} has {_times(1 / factor)} the {name} of "
                     f"{view.name(before)}."
                 )
-    yield (
-        f"These are counts at {view.sizes[-1]}. {'A winner needs' if is_sweep else 'Times need'} "
-        f"a GPU."
-    )
+    if cells:
+        needs = "A winner needs" if is_sweep else "Times need"
+        yield f"These are counts at {view.sizes[-1]}. {needs} a GPU."
 
 
 def _gaps(view: View) -> Iterator[str]:

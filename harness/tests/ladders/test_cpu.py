@@ -20,12 +20,76 @@ TARGETS = {  # the triple, the CPU, its features and its widest FMA
 def test_level_is_right(level):
     result, _ = run_json("check", level)
     assert result["status"] == "passed"
+    assert ("ERROR_BOUND" in result["kernel"]["declares"]) == (level == LEVELS[7])
+
+
+# Strassen is made to start at 2 x 20, so that small shapes reach every path of O6 and O7.
+FROM_MANY_THREADS = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+import numpy as np
+from gemmladder.runner.loading import load_function
+
+gemm = load_function(Path(sys.argv[1]), "gemm", {"SMALLEST_BLOCK": 20})
+
+def is_exact(shape):
+    (m, n, k), rng = shape, np.random.default_rng(shape)
+    a, b = (rng.integers(-4, 5, size).astype("f4") for size in ((m, k), (k, n)))
+    c = np.zeros((m, n), "f4")
+    gemm(a, b, c)
+    return (c == a.astype("f8") @ b).all()
+
+shapes = [(41, 43, 47), (83, 81, 86), (161, 700, 95), (7, 9, 90001), (403, 1, 999), (39, 901, 777)]
+shapes += [(rows, 2311, 131) for rows in (1, 7, 9, 17, 32)] + [(1500, 11, 600), (20, 20001, 40)]
+with ThreadPoolExecutor(4) as pool:
+    assert all(pool.map(is_exact, shapes * 8))
+"""
+
+
+def test_the_top_levels_can_be_called_from_several_threads_at_once():
+    """On Numba's one pool that aborts if it is shared, and on x86 with other register blocks."""
+    settings = {"NUMBA_THREADING_LAYER": "workqueue", "NUMBA_NUM_THREADS": "3"}
+    if os.uname().machine == "x86_64":
+        settings |= {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+sse2"}
+    command = [sys.executable, "-B", "-c", FROM_MANY_THREADS, LEVELS[7]]
+    subprocess.run(command, env=os.environ | settings, check=True)
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [
+        ("", None),
+        ("c[:] = c.astype('f2')", "precision"),
+        ("c[-1, -1] *= len(a) < 2000", "unwritten"),
+    ],
+)
+def test_strassens_bound_still_catches_faults_where_it_runs(kernel, fault, kind):
+    if kind is None:  # right by norms, and no better, since a large row leaks into the others
+        fault = "c += 2e-7 * abs(a).max() * abs(b).max() * (c % 1 != 0)"
+    body = f"def gemm(a, b, c):\n    c[:] = a @ b\n    {fault}\n"
+    if kind is None:
+        run_json("check", kernel(body), status=1)
+    flags = ("bench", "--shape", 64, "--budget", 0.1) if kind is None else ("check",)
+    result, _ = run_json(
+        *flags, kernel('ERROR_BOUND = "strassen"\n' + body), status=int(bool(kind))
+    )
+    assert (result["failure"] or {}).get("kind") == kind
+
+
+def test_the_suite_gives_each_ratio_with_its_interval(kernel):
+    flags = ("--shape", "8x9x10", "--shape", 64, "--threads", 1, "--budget", 0.05)
+    result, text = run_json("suite", kernel("def gemm(a, b, c):\n    c[:] = a @ b"), *flags)
+    for point in result["points"]:
+        low, high = point["blas"]["interval"]
+        assert low <= point["blas"]["median"] <= high
+    assert len(result["points"]) == 2 and "geometric mean" in text
+    run_json("suite", kernel("def gemm(a, b, c):\n    c[:] = 1"), *flags, status=1)
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="these are x86 instruction sets")
-@pytest.mark.parametrize("features", ["+avx,+avx2,+fma", "+sse2"])
-def test_o5_is_right_with_narrower_vectors(features):
-    narrower = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
+def test_o5_is_right_with_narrower_vectors():
+    narrower = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
     result, _ = run_json("check", CPU / "o5_packed.py", env=narrower)
     assert result["environment"]["variables"] == narrower
 

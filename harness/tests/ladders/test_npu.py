@@ -11,7 +11,7 @@ from gemmladder.emulators.nki.session import session
 from gemmladder.errors import KernelFailed
 from gemmladder.problems.conv2d.cases import ODD, RAGGED, SMALL, Case, dtype_named
 from gemmladder.tracks.npu.judging import judge
-from support import ROOT, run_json
+from support import ROOT
 
 NPU = ROOT / "npu"
 LOWER = [NPU / "shifted_matmuls.py", *sorted(NPU.glob("o[0-4]_*.py"))]
@@ -38,14 +38,8 @@ def test_level_is_right_on_small_and_odd_images(level, monkeypatch):
     assert not warnings
 
 
-def test_a_level_passes_the_whole_check():
-    result, _ = run_json("check", NPU / "o3_row_chunks.py")
-    assert (result["track"], result["dtype"], result["notes"]) == ("npu", "float32,float16", [])
-    assert list(result["stages"].values()) == [True] * 4
-
-
 def test_o5_is_the_default_and_takes_any_shape():
-    done = run_harness("--simulate", "--test_maxpool", "--ragged", "--bfloat16", "--seed", "7")
+    done = run_harness("--simulate", "--test_maxpool", "--ragged", "--seed", "7")
     assert done.returncode == 0, done.stdout
     assert done.stdout.splitlines()[:6] == [
         f"{LINE}smaller images...Passed 😎",

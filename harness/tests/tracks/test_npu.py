@@ -57,8 +57,9 @@ def test_a_compile_error_names_its_line_before_anything_runs():
 
 def test_partial_sums_in_the_input_dtype_pass_with_a_warning():
     path = edited("o4", "nl.float32, buffer=nl.psum", "X.dtype")
-    result, _ = run_json("check", path, "--bfloat16")
-    assert [note.split()[1] for note in result["notes"]] == ["float16", "bfloat16"]
+    for dtype, warnings in (("float32", 0), ("bfloat16", 1)):
+        result, _ = run_json("profile", path, "--dtype", dtype)
+        assert sum("looser bound" in note for note in result["notes"]) == warnings
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])

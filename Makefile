@@ -39,7 +39,7 @@ bench-class: .venv/installed-dev ## Grade a made-up class of 30, here and on a D
 	PYTHONPATH=$(CURDIR)/harness/tests $(RUN) course.class_of_30
 
 test: .venv/installed-dev ## Run the tests
-	$(RUN) pytest -q -n auto --maxprocesses 4 $(ARGS)
+	$(RUN) pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/installed-dev ## Run ruff and mypy
 	$(RUN) ruff check

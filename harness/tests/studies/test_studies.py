@@ -85,11 +85,13 @@ def test_bad_kernels_cost_only_their_own_points(ladder, kernel):
     assert chart_text("ablation").count("failed") == 8
 
 
-def test_charts_are_drawn_when_everything_fails(kernel):
+def test_the_report_is_written_when_everything_fails(kernel):
     kernel("T = 1\nSWEEP = {'T': [1, 2]}\ndef gemm(a, b, c): pass", "mine/o0_wrong.py")
     points("all", status=1)
     for name in ("ablation", "scaling", "threads", "sweep"):
-        assert "failed" in chart_text(name)
+        assert {row["source"] for row in table(name)} == {"failed"}
+    assert "Failed: O0 wrong." in Path("report/out/report.md").read_text()
+    assert not list(Path("report/out").glob("*.svg"))
 
 
 def test_a_point_over_budget_is_extrapolated_until_the_budget_allows_it(kernel):

@@ -140,6 +140,11 @@ def stages(
     return chosen
 
 
+def without_large_images(stage: Stage) -> Stage:
+    small = [case for case in stage.cases if case.shape.height < COURSE_SHAPE.height]
+    return stage._replace(cases=small)
+
+
 def small_stages(dtypes: list[str], maxpool: bool, odd: bool = True) -> list[Stage]:
     """Enough for a study, which models the large images from their shapes."""
     small = SMALL[-1]._replace(batch=2)

@@ -101,7 +101,8 @@ class LoadedNki:
     def check(self, stage: Stage) -> None:
         self.compile(stage)
         for case in stage.cases:
-            self.check_case(case)
+            if case not in self.checked:
+                self.check_case(case)
 
     def compile_case(self, case: Case) -> int:
         """Trace it without running it, where that can be done. How many instructions has it?"""

@@ -74,6 +74,9 @@ class NpuTrack:
             stages = self._stages(loaded.pools)
             if failure is None and progress is None:  # so that no compile error has to wait
                 failure = loaded.attempt(partial(loaded.compile, *stages))
+                for stage in map(cases.without_large_images, stages):  # nor a fault in values
+                    if not failure and (failure := loaded.attempt(partial(loaded.check, stage))):
+                        outcomes[stage.name] = False
             for stage in stages if failure is None else ():
                 if progress:
                     progress.begin(stage.name)

@@ -1,6 +1,7 @@
 """The worker's main loop: each line of JSON calls one method of a service, and gets one back."""
 
 import faulthandler
+import gc
 import importlib
 import json
 import os
@@ -26,6 +27,7 @@ def main() -> None:
     requests, replies, mailbox = map(int, descriptors)
     del sys.argv[1:]  # a kernel file may parse the command line
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.set_threshold(20_000)  # importing and compiling make many objects, and little garbage
     dump = os.open(stack_dump, os.O_WRONLY | os.O_CREAT)
     faulthandler.enable(dump)
     faulthandler.register(signal.SIGUSR1, dump)

@@ -61,11 +61,20 @@ RIGHT = {
             c[:] = parts.sum(axis=0)
     """,
     "an array reduction": """
+        @njit
+        def every_fourth_term(a, b, first):
+            part = np.zeros((a.shape[0], b.shape[1]), np.float32)
+            for i in range(a.shape[0]):
+                for k in range(first, a.shape[1], 4):
+                    for j in range(b.shape[1]):
+                        part[i, j] += a[i, k] * b[k, j]
+            return part
+
         @njit(parallel=True)
         def gemm(a, b, c):
             total = np.zeros_like(c)
-            for k in prange(a.shape[1]):
-                total += np.outer(a[:, k], b[k])
+            for first in prange(4):
+                total += every_fourth_term(a, b, first)
             c[:] = total
     """,
     "parallel inside a serial k": """

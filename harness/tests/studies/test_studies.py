@@ -55,21 +55,17 @@ def test_all_writes_charts_and_tables_that_match_the_results(ladder):
 
 
 def test_a_rerun_measures_only_what_changed(ladder, kernel):
+    kernel(MATMUL + "    SETTINGS = 'tile.txt'", "mine/o2_third.py")
+    Path("mine/tile.txt").write_text("32")
     first = points("ablation")
     assert points("ablation") == first
     kernel(MATMUL + "    # edited", "mine/helper.py")
-    edited = points("ablation")
-    assert remeasured(first, edited) == {"o1_second"}
-    assert remeasured(edited, points("ablation", "--fresh")) == {"o0_first", "o1_second"}
-
-
-def test_a_data_file_beside_a_kernel_counts_as_its_source(kernel):
-    kernel("SETTINGS = 'tile.txt'\nfrom a import *", "mine/o0_x.py")
-    kernel(MATMUL, "mine/a.py")
-    Path("mine/tile.txt").write_text("32")
-    first = points("ablation")
     Path("mine/tile.txt").write_text("64")
-    assert remeasured(first, points("ablation")) == {"o0_x"}
+    edited = points("ablation")
+    assert remeasured(first, edited) == {"o1_second", "o2_third"}
+    for path in Path("mine").glob("o[12]_*"):
+        path.unlink()
+    assert remeasured(edited, points("ablation", "--fresh")) == {"o0_first"}
 
 
 def test_bad_kernels_cost_only_their_own_points(ladder, kernel):
@@ -121,8 +117,7 @@ def test_a_sweep_sets_each_candidate_and_fails_the_wrong_ones(kernel):
     }
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_a_killed_study_resumes_and_leaves_no_process(ladder, kernel, how):
+def test_a_killed_study_resumes_and_leaves_no_process(ladder, kernel):
     kernel(
         """
         def gemm(a, b, c):
@@ -134,15 +129,18 @@ def test_a_killed_study_resumes_and_leaves_no_process(ladder, kernel, how):
         "mine/o2_stalls.py",
     )
     Path("stall").touch()
-    process = subprocess.Popen([*COMMAND, "ablation", *map(str, QUICK)], stderr=subprocess.PIPE)
-    while not Path("stalled").exists():
-        assert process.poll() is None
-        time.sleep(0.1)
-    children = psutil.Process(process.pid).children(recursive=True)
-    process.send_signal(how)
-    assert b"Traceback" not in process.communicate()[1]
-    _, left = psutil.wait_procs(children, timeout=5)
-    assert all(child.status() == psutil.STATUS_ZOMBIE for child in left)
+    for how in (signal.SIGINT, signal.SIGKILL):
+        command = [*COMMAND, "ablation", *map(str, QUICK)]
+        process = subprocess.Popen(command, stderr=subprocess.PIPE)
+        while not Path("stalled").exists():
+            assert process.poll() is None
+            time.sleep(0.1)
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(how)
+        assert b"Traceback" not in process.communicate()[1]
+        _, left = psutil.wait_procs(children, timeout=5)
+        assert all(child.status() == psutil.STATUS_ZOMBIE for child in left)
+        Path("stalled").unlink()
 
     assert run("report").returncode == 0
     assert [row["source"] for row in table("ablation")] == ["measured", "measured", "not run"] * 2

@@ -5,7 +5,7 @@ through a pointer, so Numba does not optimise them all again for each function a
 """
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from packing import uncounted
 from simd import FLOAT, INT64
 
 BYTES = 4
+PREFETCH_GAP = 24  # steps of K between one row of C and the next
 HEIGHTS = (MR, *(rows for rows in (4, 2, 1) if rows < MR))
 
 
@@ -60,7 +61,13 @@ def block_shapes(block: RegisterBlock, rows: int) -> list[tuple[RegisterBlock, b
 
 
 def emit_shared_out(
-    kernel: Microkernel, c: Matrix, targets: Any, multiply: Callable[[], None]
+    kernel: Microkernel,
+    a: Matrix,
+    b: Matrix,
+    c: Matrix,
+    depth: ir.Value,
+    targets: Any,
+    packed: bool,
 ) -> None:
     """Each row of the array `targets` is an offset in C, and the sign with which it is added."""
     builder = kernel.builder
@@ -71,9 +78,20 @@ def emit_shared_out(
         offset, sign = builder.load(pair), builder.load(builder.gep(pair, [INT64(1)]))
         return c._replace(start=builder.gep(c.start, [offset])), builder.sitofp(sign, FLOAT)
 
-    with cgutils.for_range(builder, count) as each:
-        kernel.prefetch(target(each.index)[0])
-    multiply()
+    if packed:  # then C is large, and a burst of misses would hold up the loads of B
+        rows, ahead = builder.mul(count, INT64(MR)), ahead_in(builder, a)
+        with cgutils.for_range(builder, rows) as row:
+            place, _ = target(builder.udiv(row.index, INT64(MR)))
+            kernel.prefetch(place, builder.urem(row.index, INT64(MR)))
+            start = builder.mul(row.index, INT64(PREFETCH_GAP))
+            stop = builder.add(start, INT64(PREFETCH_GAP))
+            stop = builder.select(builder.icmp_signed("<", stop, depth), stop, depth)
+            kernel.multiply(a, b, stop, ahead, start)
+        kernel.multiply(a, b, depth, ahead, builder.mul(rows, INT64(PREFETCH_GAP)))
+    else:
+        with cgutils.for_range(builder, count) as each:
+            kernel.prefetch(target(each.index)[0])
+        kernel.multiply(a, b, depth, None)
     with cgutils.for_range(builder, count) as each:
         place, sign = target(each.index)
         kernel.add_to(place, kernel.simd.repeat(sign))
@@ -119,7 +137,6 @@ class _Cases:
             builder.branch(self.done)
 
     def _emit_block(self, kernel: Microkernel, q: ir.Value, layout: str) -> None:
-        builder = self.builder
         b, c, upcoming = (self._block(one, q) for one in (self.b, self.c, self.upcoming))
         a_steps = {"any": self.a[2:], "in place": (self.a.row_step, INT64(1))}
         a_start = self._block(self.a, INT64(0)).start
@@ -129,8 +146,7 @@ class _Cases:
             kernel.add_to(c)
             return
         b = Matrix(b.start, INT64(NR)) if layout == "packed" else b
-        ahead = ahead_in(builder, a) if layout == "packed" else None
-        emit_shared_out(kernel, c, self.targets, partial(kernel.multiply, a, b, self.depth, ahead))
+        emit_shared_out(kernel, a, b, c, self.depth, self.targets, layout == "packed")
 
     def _is(self, value: ir.Value, how: str, number: int) -> ir.Value:
         return self.builder.icmp_signed(how, value, INT64(number))
@@ -174,14 +190,20 @@ def multiply_tile(
     """
     (rows, columns, depth), i = sizes, 0
     whole, rest = divmod(columns, NR)
+    lent = 0
+    if BLOCK.vectors == 3 and rest == BLOCK.lanes and whole and b.block_step == NR:
+        # A block of one vector waits on its loads. Unpacked, three and one can be two and two.
+        whole, lent, rest = whole - 1, 2 * rest, 2 * rest
     while i < rows:
         p, within = divmod(i, MR)
         left = min(rows - i, MR - within)
         height = MR if left == MR else 4 if left >= 4 else 2 if left >= 2 else 1
         a_rows, c_rows = moved(a, p * a.block_step + within * a.row_step), moved(c, i * c.row_step)
         wide = a_rows, b, c_rows, moved(upcoming, p * upcoming.column_step)
-        edge = a_rows, moved(b, whole * b.block_step), moved(c_rows, whole * NR), NOWHERE
-        for blocks, width, operands in ((whole, NR, wide), (1, rest, edge)):
+        b_edge, c_edge = moved(b, whole * b.block_step), moved(c_rows, whole * NR)
+        inner = a_rows, b_edge, c_edge, NOWHERE
+        edge = a_rows, moved(b_edge, lent), moved(c_edge, lent), NOWHERE
+        for blocks, width, operands in ((whole, NR, wide), (1, lent, inner), (1, rest, edge)):
             if blocks and width:
                 _blocks((blocks, height, width, depth), operands, targets)
         i += height

@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from simd import INT64, LINE, Vectors
 
 A_LOOKAHEAD = 16 * LINE  # far enough ahead for a line of A to arrive from L3
+FIRST = INT64(0)
 
 
 class RegisterBlock(NamedTuple):
@@ -66,20 +67,22 @@ class Microkernel:
             {j: cgutils.alloca_once(builder, self.simd.type) for j in self.masks}
             for _ in range(block.rows)
         ]
+        for row_totals in self.totals:
+            for total in row_totals.values():
+                builder.store(self.simd.zero, total)
 
-    def prefetch(self, c: Matrix) -> None:
+    def prefetch(self, c: Matrix, row: ir.Value | None = None) -> None:
         """C is not needed until the end, so it can come from memory while the loop runs."""
-        for i in range(len(self.totals)):
+        for i in [row] if row else range(len(self.totals)):
             for j in [*range(0, self.width, LINE), self.width - 1]:
                 self.simd.prefetch(self._at(c, i, j))
 
-    def multiply(self, a: Matrix, b: Matrix, depth: ir.Value, upcoming: Matrix | None) -> None:
+    def multiply(
+        self, a: Matrix, b: Matrix, stop: ir.Value, upcoming: Matrix | None, start: ir.Value = FIRST
+    ) -> None:
         """Step k also prefetches the start of row k of `upcoming`."""
         builder, simd = self.builder, self.simd
-        for row_totals in self.totals:
-            for total in row_totals.values():
-                builder.store(simd.zero, total)
-        with cgutils.for_range(builder, depth) as k:
+        with cgutils.for_range(builder, stop, start) as k:
             b_row = [simd.load(self._at(b, k.index, j), mask) for j, mask in self.masks.items()]
             if upcoming:
                 simd.prefetch(self._at(upcoming, k.index, 0))

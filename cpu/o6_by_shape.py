@@ -12,7 +12,7 @@ from microkernel import BLOCK, MR, NR
 from numba import cfunc, get_num_threads, njit, prange, types
 from numba.extending import register_jitable
 from o5_packed import even_tile, part_shape
-from packing import ceil_div, pack_a, pack_b, uncounted
+from packing import ceil_div, copy_padded, pack_a, pack_b, uncounted
 from simd import LINE
 
 # A row of register blocks of `a` stays in L1, a tile of `b` in L2, and a tile of `a` in L3.
@@ -27,6 +27,7 @@ THREAD_FMAS = 2**18  # for less work than this, waking a thread costs more than 
 CACHED = B_FLOATS // 4
 FEW_ROWS = 32  # up to here `b` is streamed past `a`,
 UNPACKED_ROWS = 8  # and up to here it is not even packed
+MANY_ROWS = 128  # from here even a small `b` is copied, so that its loads are aligned
 FEW_COLUMNS = 384  # up to here `a` is not worth packing
 STREAMS = 8  # rows of `b` that can be read side by side: as many as a set of L1 has lines
 BAND = 16  # rows of `b` that are packed at a time, for each 16 of `a`
@@ -141,6 +142,22 @@ def multiply_streaming(a: np.ndarray, b: np.ndarray, c: np.ndarray, box: tuple[i
         add(c[i0:i1, jj : jj + columns], sums)
 
 
+@uncounted
+def multiply_narrow(a: np.ndarray, b: np.ndarray, c: np.ndarray, box: tuple[int, ...]) -> None:
+    """For one register block of columns. `a` is used once, so it is read in the longest rows."""
+    i0, i1, j0, j1, k0, k1 = box
+    vector = min(8, BLOCK.lanes) if j1 - j0 <= 8 else BLOCK.lanes
+    width = ceil_div(j1 - j0, vector) * vector
+    tile_k = even_tile(k1 - k0, B_FLOATS // width)
+    panel = array_at(own_floats(OWN_FLOATS), (tile_k, width))
+    for kk in range(k0, k1, tile_k):
+        depth, left = min(tile_k, k1 - kk), in_place(a, i0, kk, MR * a.shape[1])
+        for k in range(depth):
+            copy_padded(b[kk + k, j0:j1], panel[k])
+        sizes = i1 - i0, j1 - j0, depth
+        multiply_tile(sizes, left, in_place(panel, 0, 0), in_place(c, i0, j0), WHOLE, NOWHERE)
+
+
 @register_jitable(fastmath=True)
 def multiply_column(a: np.ndarray, b: np.ndarray, c: np.ndarray, box: tuple[int, ...]) -> None:
     """A vector across one column would be nearly empty, so here it runs along K."""
@@ -166,10 +183,12 @@ def multiply_part(a: np.ndarray, b: np.ndarray, c: np.ndarray, box: tuple[int, .
     is_large = K * b.shape[1] > CACHED and b.shape[1] > NR
     if b.shape[1] == 1:
         return multiply_column(a, b, c, box)
+    if N <= NR and M >= MANY_ROWS:
+        return multiply_narrow(a, b, c, box)
     if is_large and M <= FEW_ROWS and N > FEW_COLUMNS:
         return multiply_streaming(a, b, c, box)
-    packs_b = is_large and (M > FEW_ROWS or b.shape[1] > FEW_COLUMNS)
-    packs_a = packs_b and N > FEW_COLUMNS
+    packs_b = M >= MANY_ROWS or (is_large and (M > FEW_ROWS or b.shape[1] > FEW_COLUMNS))
+    packs_a = is_large and N > FEW_COLUMNS
 
     tile_m, tile_n, tile_k = tile_shape(M, N, K, TILE_K)
     a_panels, b_panels = own_panels(tile_m, tile_n, tile_k)

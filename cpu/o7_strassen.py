@@ -9,7 +9,7 @@ and van de Geijn, "Strassen's Algorithm Reloaded", SC16). Its error is bounded o
 import numpy as np
 from any_tile import NOWHERE, in_place, moved, multiply_tile, packed_a, packed_b
 from host import array_at, claim_threads, makes_view, release_threads
-from microkernel import MR, NR
+from microkernel import BLOCK, MR, NR
 from numba import cfunc, get_num_threads, njit, prange, types
 from o5_packed import part_shape
 from o6_by_shape import B_TILES, MATRIX, TILE_K, multiply, own_panels, own_spare, tile_shape
@@ -17,7 +17,9 @@ from packing import ceil_div, pack_a, pack_b, uncounted
 
 ERROR_BOUND = "strassen"
 SMALLEST_BLOCK = 1000  # below this, the extra packing costs more than an eighth
-DEPTH = 2 * TILE_K  # a result now goes to several places, so it should go seldom
+# A second level moves more data for what it saves, and wide vectors make that saving cheaper.
+TWO_LEVELS_FROM = SMALLEST_BLOCK * max(4, BLOCK.lanes // 2)
+DEPTH = min(2 * TILE_K, 1024)  # a result now goes to several places, so it should go seldom
 B_ROWS = 4  # that are summed and packed at a time
 
 # For each product, the sign of each quadrant of a, of b and of c.
@@ -42,7 +44,7 @@ def gemm(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
     if smallest < 2 * SMALLEST_BLOCK:
         multiply(a, b, c, (0, M, 0, N, 0, K))
         return
-    products = TWO_LEVELS if smallest >= 4 * SMALLEST_BLOCK else ONE_LEVEL
+    products = TWO_LEVELS if smallest >= TWO_LEVELS_FROM else ONE_LEVEL
     side = products.shape[-1]
     m, n, k = M // side, N // side, K // side
     if claim_threads():

@@ -16,9 +16,8 @@ from o6_by_shape import B_TILES, MATRIX, TILE_K, multiply, own_panels, own_spare
 from packing import ceil_div, pack_a, pack_b, uncounted
 
 ERROR_BOUND = "strassen"
-SMALLEST_BLOCK = 1000  # below this, the extra packing costs more than an eighth
-# A second level moves more data for what it saves, and wide vectors make that saving cheaper.
-TWO_LEVELS_FROM = SMALLEST_BLOCK * max(4, BLOCK.lanes // 2)
+# Below this, the extra packing costs more than an eighth. Wider vectors make that eighth cheaper.
+SMALLEST_BLOCK = 125 * max(BLOCK.lanes, 8)
 DEPTH = min(2 * TILE_K, 1024)  # a result now goes to several places, so it should go seldom
 B_ROWS = 4  # that are summed and packed at a time
 
@@ -44,7 +43,7 @@ def gemm(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
     if smallest < 2 * SMALLEST_BLOCK:
         multiply(a, b, c, (0, M, 0, N, 0, K))
         return
-    products = TWO_LEVELS if smallest >= TWO_LEVELS_FROM else ONE_LEVEL
+    products = TWO_LEVELS if smallest >= 4 * SMALLEST_BLOCK else ONE_LEVEL
     side = products.shape[-1]
     m, n, k = M // side, N // side, K // side
     if claim_threads():

@@ -74,7 +74,7 @@ def _summary_row(cell: Cell, view: View) -> list[Value]:
         result,
         peer,
         limit,
-        cell.status,
+        cell.status + ", noisy" * bool(timing.noisy),
     ]
 
 

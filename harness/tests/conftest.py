@@ -8,7 +8,10 @@ from support import write_kernel
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-# Tests run side by side and start thousands of processes, which should neither spin nor recompile.
+# Tests run side by side and start thousands of processes, which should not spin, recompile,
+# or fault their memory in a small page at a time.
+os.environ["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=33554432"
+os.environ["MALLOC_TOP_PAD_"] = str(2**24)
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 

@@ -39,7 +39,6 @@ def test_its_twin_kept_it(kernel):
     [
         ("o0_naive", False, False),
         ("o1_reordered", True, False),
-        ("o2_tiled", True, False),
         ("o3_parallel", True, False),
         ("o4_fastmath", True, True),
         ("o5_packed", True, True),

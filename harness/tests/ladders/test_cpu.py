@@ -58,25 +58,24 @@ def test_the_top_levels_can_be_called_from_several_threads_at_once():
     subprocess.run(command, env=os.environ | settings, check=True)
 
 
+STRASSEN = 'ERROR_BOUND = "strassen"\n'
+PRODUCT_THEN = "def gemm(a, b, c):\n    c[:] = a @ b\n    {}\n"
+
+
+def test_a_kernel_that_is_right_only_by_norms_must_declare_it(kernel):
+    body = PRODUCT_THEN.format("c += 2e-7 * abs(a).max() * abs(b).max() * (c % 1 != 0)")
+    run_json("check", kernel(body), status=1)
+    result, _ = run_json("bench", kernel(STRASSEN + body), "--shape", 64, "--budget", 0.1)
+    assert result["failure"] is None
+
+
 @pytest.mark.parametrize(
     ("fault", "kind"),
-    [
-        ("", None),
-        ("c[:] = c.astype('f2')", "precision"),
-        ("c[-1, -1] *= len(a) < 2000", "unwritten"),
-    ],
+    [("c[:] = c.astype('f2')", "precision"), ("c[-1, -1] *= len(a) < 2000", "unwritten")],
 )
 def test_strassens_bound_still_catches_faults_where_it_runs(kernel, fault, kind):
-    if kind is None:  # right by norms, and no better, since a large row leaks into the others
-        fault = "c += 2e-7 * abs(a).max() * abs(b).max() * (c % 1 != 0)"
-    body = f"def gemm(a, b, c):\n    c[:] = a @ b\n    {fault}\n"
-    if kind is None:
-        run_json("check", kernel(body), status=1)
-    flags = ("bench", "--shape", 64, "--budget", 0.1) if kind is None else ("check",)
-    result, _ = run_json(
-        *flags, kernel('ERROR_BOUND = "strassen"\n' + body), status=int(bool(kind))
-    )
-    assert (result["failure"] or {}).get("kind") == kind
+    result, _ = run_json("check", kernel(STRASSEN + PRODUCT_THEN.format(fault)), status=1)
+    assert result["failure"]["kind"] == kind
 
 
 def test_the_suite_gives_each_ratio_with_its_interval(kernel):

@@ -11,7 +11,7 @@ from gemmladder.emulators.nki.session import session
 from gemmladder.errors import KernelFailed
 from gemmladder.problems.conv2d.cases import ODD, RAGGED, SMALL, Case, dtype_named
 from gemmladder.tracks.npu.judging import judge
-from support import ROOT
+from support import ROOT, run_json
 
 NPU = ROOT / "npu"
 LOWER = [NPU / "shifted_matmuls.py", *sorted(NPU.glob("o[0-4]_*.py"))]
@@ -36,6 +36,12 @@ def test_level_is_right_on_small_and_odd_images(level, monkeypatch):
             output = conv2d(*(values.astype(dtype_named(dtype)) for values in inputs))
             assert not judge(case, inputs, output.astype(np.float32)).needs_loose_bound
     assert not warnings
+
+
+def test_a_level_passes_the_whole_check():
+    result, _ = run_json("check", NPU / "o3_row_chunks.py")
+    assert (result["track"], result["dtype"], result["notes"]) == ("npu", "float32,float16", [])
+    assert list(result["stages"].values()) == [True] * 4
 
 
 def test_o5_is_the_default_and_takes_any_shape():

@@ -58,6 +58,7 @@ LARGE = [
 # For a kernel that declares Strassen's bound: sizes at which the recursion pays.
 RECURSIVE = [
     Case(Shape(2051, 2049, 2053), inputs.signed),
+    Case(Shape(2050, 2061, 2048), inputs.integers),
     Case(Shape(4099, 4098, 4097), inputs.integers),
     Case(Shape(4096, 4101, 4103), inputs.signed),
 ]

@@ -18,6 +18,11 @@ def duration(seconds: float) -> str:
     return f"{figure(seconds)} s"
 
 
+def between(low_us: float, high_us: float) -> str:
+    """Both ends of a modelled time's interval, since it reaches further up than down."""
+    return f"{figure(low_us)} to {figure(high_us)} µs"
+
+
 def gibibytes(size: float) -> str:
     return f"{figure(size / 2**30)} GiB"
 

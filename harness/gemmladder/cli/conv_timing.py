@@ -15,6 +15,7 @@ from gemmladder.operations.conv2d.cases import COURSE_SHAPE
 from gemmladder.report.display import Display
 from gemmladder.results.figures import Layer
 from gemmladder.results.outcomes import Failure, Traced
+from gemmladder.units import between
 
 COURSE_OF_CHIP = {"trn1": "cs521", "trn2": "cs149-2025"}
 
@@ -68,10 +69,9 @@ class Performance:
             say(f"Performance requirement not met: need to be under {limit} μs")
             say("Performance test failed 😢")
         elif outcome and layer.interval_us:
-            low, high = layer.interval_us
             say(
                 f"Too close to call 🧐 The limit of {limit} μs is within the model's interval of "
-                f"{low:.0f} to {high:.0f} μs, so only a device can tell."
+                f"{between(*layer.interval_us)}, so only a device can tell."
             )
         else:
             say("The course sets no limit for this dtype.")

@@ -149,13 +149,14 @@ def _caption(outcomes: list[Outcome], runs_on: str) -> str:
         "as a share of its bound (measured)."
     )
     if layer := next((outcome.layer for outcome in outcomes if outcome.layer), None):
-        errors = [one.layer.model_error or 0 for one in outcomes if one.layer]
-        trust = f" to between ±{min(errors):.0%} and ±{max(errors):.0%}" * bool(layer.model_error)
-        traffic = "counted, as the kernel is written" if layer.model_error else "measured"
+        is_modelled = layer.source == "modelled"
+        traffic = "counted, as the kernel is written" if is_modelled else "measured"
         text += (
-            f" Latency, engines and the gain over the row above are {layer.source}{trust}, on the "
+            f" Latency, engines and the gain over the row above are {layer.source}, on the "
             f"reference's PROFILE or on one tile. HBM traffic is {traffic}."
         )
+        if is_modelled:
+            text += " `--json` and `gemmladder profile` give the interval of each time."
     return text
 
 

@@ -31,7 +31,7 @@ from gemmladder.results.outcomes import (
     Traced,
 )
 from gemmladder.results.records import Check, KernelInfo, KernelRecord, Profile, Timing
-from gemmladder.units import duration, figure, plural
+from gemmladder.units import between, duration, figure, plural
 
 OUTPUT_LINES = 8
 LOOP_LINES = 16
@@ -269,11 +269,11 @@ class Display:
     def _latency(self, timing: Timing, timed: Scheduled) -> None:
         layer, where = timed.layer, f"{shape_text(timing.shape)} in {timing.dtype}"
         self.say(f"{timing.kernel.title}, {where} ({timed.source})", "bold")
-        error = f", to about ±{layer.model_error:.0%}" if layer.model_error else ""
+        ends = f", and probably {between(*layer.interval_us)}" if layer.interval_us else ""
         work = "" if timing.kernel.operation_hash else " of direct convolution"
         self.fields(
             {
-                "time": f"{duration(timed.seconds)} on {layer.chip}{error}",
+                "time": f"{duration(timed.seconds)} on {layer.chip}{ends}",
                 "speed": _memory_speed(timed, "nominal")
                 or f"{figure(timed.gflops)} GFLOP/s{work}, "
                 f"{timed.peak_share:.1%} of the peak of {figure(layer.roofline.peak_gflops)}",

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 from gemmladder.report.tables import Table, Value
 from gemmladder.results.figures import Layer
+from gemmladder.units import between
 
 Reading = Callable[[Layer], Value]
 
@@ -50,13 +51,16 @@ def latency_table(layers: Mapping[str, Layer], first_column: str = "dtype") -> T
         for name, layer in layers.items()
     ]
     cores = "one core" if first.cores == 1 else "both cores"
-    widest = max(layer.model_error or 0 for layer in layers.values())
-    caption = (
-        f"Modelled for {cores} of {first.chip}, to within ±{widest:.0%} nine times in ten. A model "
-        "has no percentiles."
-        if first.model_error
-        else f"Measured by nki.benchmark on {first.chip}."
-    )
+    caption = f"Measured by nki.benchmark on {first.chip}."
+    if first.source == "modelled":
+        caption = f"Modelled for {cores} of {first.chip}. A model has no percentiles."
+    intervals = [
+        f"{between(*layer.interval_us)} ({name})"
+        for name, layer in layers.items()
+        if layer.interval_us
+    ]
+    if intervals:
+        caption += f" Nine times in ten a device should take {', '.join(intervals)}."
     return Table("Latency", caption, [first_column, *(f"{n} (µs)" for n in names), "source"], rows)
 
 

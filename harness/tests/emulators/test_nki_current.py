@@ -314,6 +314,11 @@ WRITTEN_BY_BOTH = """
     [
         "nl.store(out, differs)",
         "nl.store(out, nl.zeros_like(t)); nl.store(out[own], t[own])",
+        # Through a view of another dtype: on both cores, on one, and of half of each element.
+        "nl.store(out.view(nl.int32), differs.view(nl.int32))",
+        "nl.store(out.view(nl.uint8), differs.view(nl.uint8)) if core else nl.store(out, differs)",
+        "nl.store(out, t); nisa.core_barrier(out, (0, 1)); nl.store(out.view(nl.uint16)[:, 1::2], differs.view(nl.uint16)[:, 1::2])",
+        "nl.store(scratch[own], t[own]); nl.store(out.view(nl.uint16), nl.load(scratch.view(nl.uint16)))",
         # Each reads back what it wrote, unless the other has been there since.
         "nl.store(scratch, differs); nl.store(out[own], nl.load(scratch[own]))",
         # Either order gives one sum, but the cores can also both read before either writes.
@@ -331,6 +336,9 @@ def test_outputs_that_depend_on_which_core_is_first_are_a_race(current, statemen
     ("statements", "warns"),
     [
         ("nl.store(out, t)", False),
+        ("nl.store(out.view(nl.uint16), t.view(nl.uint16)) if core else nl.store(out, t)", False),
+        ("nl.store(out[own], differs[own]); nisa.core_barrier(out, (0, 1)); nl.store(out.view(nl.uint16)[:, core::2], t.view(nl.uint16)[:, core::2])", False),
+        ("nl.store(scratch[own], t[own]); nl.store(out.view(nl.uint16)[own], nl.load(scratch.view(nl.uint16))[own])", True),
         ("nl.store(out, differs); nl.store(out, t)", False),
         ("nl.store(out, differs); nisa.core_barrier(out, (0, 1)); nl.store(out[own], t[own])", True),
         ("nl.store(scratch[own], t[own]); nl.store(out[own], nl.load(scratch)[own])", True),
@@ -443,8 +451,8 @@ def test_inputs_are_narrowed_and_can_be_updated(current, warnings):
     given = np.arange(6.0).reshape(2, 3)
     assert kernel[1](given).dtype == np.float32
     assert (given.ravel().tolist(), warnings) == ([1, 2, 3, 4, 5, 6], [])
-    kernel[2](given)
-    assert "they race" in warnings[0]
+    with pytest.raises(KernelError, match=r"race between the cores.*`x`"):
+        kernel[2](given)
 
 
 def test_a_script_may_leave_padding_unwritten(current, warnings, monkeypatch):

@@ -59,12 +59,14 @@ def execute(program: Program, strict: bool = True) -> dict[Buffer, np.ndarray]:
 def _judge_conflicts(first: "_Machine") -> None:
     """A conflict between the cores is a fault if the outputs depend on it, and else a warning."""
     conflicts = first.sharing.conflicts
-    if conflicts and _changes_outputs(first, conflicts):
-        for buffer in dict.fromkeys(one.buffer for one in conflicts):
-            own = [one for one in conflicts if one.buffer is buffer]
-            if len(own) == len(conflicts) or _changes_outputs(first, own):
-                raise _race(own[0])
-        raise _race(conflicts[0])
+    # Each tensor's conflicts are also tried alone, since reversing two can undo the effect of one.
+    tensors = dict.fromkeys(one.buffer for one in conflicts)
+    trials = [[one for one in conflicts if one.buffer is tensor] for tensor in tensors]
+    if len(trials) > 1:
+        trials.append(conflicts)
+    for trial in trials:
+        if _changes_outputs(first, trial):
+            raise _race(trial[0])
     for conflict in conflicts:
         message, fix, site = conflict.diagnostic
         first.program.warn(f"{message}. On these inputs no output depends on it", fix, site)
@@ -335,7 +337,7 @@ class _Step:
         place = machine.locate(self.target, instruction.site)
         if place.is_idle:
             return
-        if self.target.access.buffer in machine.sharing.watched:
+        if machine.sharing.watches(self.target.access.buffer):
             machine.sharing.before_write(place)
             self._compute_into(place)
             machine.sharing.after_write(place, instruction)
@@ -418,7 +420,7 @@ class _Step:
         machine, site = self.machine, self.instruction.site
         if isinstance(source, Locator):
             place, buffer = machine.locate(source, site), source.access.buffer
-            if buffer in machine.sharing.watched:
+            if machine.sharing.watches(buffer):
                 return machine.sharing.read(place, self.instruction), place.active
             if not source.access.accumulates:
                 for watcher in self.watching[buffer]:

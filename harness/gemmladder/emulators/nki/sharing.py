@@ -3,25 +3,33 @@
 Between two barriers the emulator runs the cores one after the other, which is one of many orders
 that a chip might take. `Sharing` notes each conflict. Given those, it makes a second run in which
 every conflict goes the other way, and the kernel has a race if its outputs then change.
+
+A tensor is followed in cells. A cell is an element, or a byte where the kernel also views the
+tensor as another dtype.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..diagnostics import Diagnostic
+from .dtypes import UINT8, reinterpret
 from .memory import Place
 from .trace import Buffer, Instruction, Program
 
 _BARRIER = "Have both cores call nisa.core_barrier(tensor, (0, 1)) between the two."
 
+Memory = Callable[[Buffer], np.ndarray]
+
 
 class Writes(NamedTuple):
-    """The elements that one core wrote between two barriers, and the last value of each."""
+    """The cells that one core wrote between two barriers, and the last value of each."""
 
-    elements: np.ndarray
+    cells: np.ndarray
     values: np.ndarray
 
 
@@ -38,17 +46,17 @@ def differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 class Sharing:
     def __init__(
-        self,
-        program: Program,
-        memory: Callable[[Buffer], np.ndarray],
-        to_reverse: Sequence[Conflict] = (),
+        self, program: Program, memory: Memory, to_reverse: Sequence[Conflict] = ()
     ) -> None:
-        self.watched = _shared_buffers(program)
+        self._cells = _shared_tensors(program)
         self.conflicts: list[Conflict] = []
         self._memory = memory
         self._to_reverse = {(one.buffer, one.stretch): one for one in to_reverse}
         self._stretch = 0
         self._uses: dict[Buffer, _Uses] = {}
+
+    def watches(self, buffer: Buffer) -> bool:
+        return buffer.owner in self._cells
 
     def read(self, place: Place, instruction: Instruction) -> np.ndarray:
         return self._uses_of(place).read(place, instruction)
@@ -68,36 +76,72 @@ class Sharing:
         self._stretch += 1
 
     def _uses_of(self, place: Place) -> "_Uses":
-        buffer = place.locator.access.buffer
+        buffer = place.locator.access.buffer.owner
         if buffer not in self._uses:
             if conflict := self._to_reverse.get((buffer, self._stretch)):
-                self._uses[buffer] = _Reversal(buffer, self._memory, conflict)
+                self._uses[buffer] = _Reversal(self._cells[buffer], self._memory, conflict)
             else:
-                self._uses[buffer] = _Uses(buffer, self._memory)
+                self._uses[buffer] = _Uses(self._cells[buffer], self._memory)
         return self._uses[buffer]
 
 
-def _shared_buffers(program: Program) -> set[Buffer]:
-    """The tensors in HBM that one core writes and the other uses."""
+def _shared_tensors(program: Program) -> dict[Buffer, Buffer]:
+    """The tensors in HBM that one core writes and the other uses, and each as its cells."""
     if program.cores < 2:
-        return set()
+        return {}
     users: dict[Buffer, set[int]] = defaultdict(set)
     written = set()
+    viewed = set()
     for instruction, _, _ in program.instructions():
         if instruction.op != "barrier" and instruction.target:
-            written.add(instruction.target.buffer)
+            written.add(instruction.target.buffer.owner)
             for access in instruction.accesses:
-                users[access.buffer].add(instruction.core)
-    return {buffer for buffer in written if buffer.space == "hbm" and len(users[buffer]) > 1}
+                users[access.buffer.owner].add(instruction.core)
+                viewed.add(access.buffer.alias_of)
+    return {
+        buffer: _as_bytes(buffer) if buffer in viewed else buffer
+        for buffer in written
+        if buffer.space == "hbm" and len(users[buffer]) > 1
+    }
+
+
+def _as_bytes(buffer: Buffer) -> Buffer:
+    size = math.prod(buffer.shape) * buffer.dtype.itemsize
+    return replace(buffer, shape=(1, size), dtype=UINT8, alias_of=buffer)
+
+
+class _Reach:
+    """A place in any array that has an entry for each cell. An element's cells are a last axis."""
+
+    def __init__(self, place: Place, cells: Buffer) -> None:
+        self.place = place
+        self.width = place.locator.access.buffer.dtype.itemsize // cells.dtype.itemsize
+
+    def read(self, entries: np.ndarray) -> np.ndarray:
+        elements = self.place.read(self._by_element(entries))
+        return elements[..., np.newaxis].view(entries.dtype)
+
+    def write(self, entries: np.ndarray, values: np.ndarray | bool) -> None:
+        spread = np.full((*self.place.locator.access.shape, self.width), values, entries.dtype)
+        self.place.write(self._by_element(entries), self._by_element(spread)[..., 0])
+
+    def includes(self, chosen: np.ndarray) -> bool:
+        """Is any of its chosen cells in a lane that is active?"""
+        if self.place.active is not None:
+            chosen = chosen & self.place.active[..., np.newaxis]
+        return bool(chosen.any())
+
+    def _by_element(self, entries: np.ndarray) -> np.ndarray:
+        return entries.view(f"V{self.width * entries.itemsize}")
 
 
 class _Uses:
     """What each core has done to one tensor since the last barrier."""
 
-    def __init__(self, buffer: Buffer, memory: Callable[[Buffer], np.ndarray]) -> None:
-        self.buffer = buffer
+    def __init__(self, cells: Buffer, memory: Memory) -> None:
+        self.cells = cells
         self.memory = memory
-        storage = memory(buffer)
+        storage = memory(cells)
         self.written = np.zeros((2, len(storage)), bool)
         self.last = np.zeros((2, len(storage)), storage.dtype)
         # Where both cores compute the same values, each may read back its own.
@@ -108,27 +152,29 @@ class _Uses:
     def read(self, place: Place, instruction: Instruction) -> np.ndarray:
         core = instruction.core
         other = 1 - core
-        unwritten = ~place.read(self.written[core])
-        if _any_active(place, unwritten & place.read(self.written[other])):
-            what = f"core {core} reads what core {other} writes to {self.buffer}"
+        reach = _Reach(place, self.cells)
+        unwritten = ~reach.read(self.written[core])
+        if reach.includes(unwritten & reach.read(self.written[other])):
+            what = f"core {core} reads what core {other} writes to {self.cells}"
             self.stale_read = self.stale_read or _race(what, instruction)
         marks = self.read_unwritten[core]
-        place.write(marks, unwritten | place.read(marks))
-        return place.read(self.memory(self.buffer))
+        reach.write(marks, unwritten | reach.read(marks))
+        return place.read(self.memory(place.locator.access.buffer))
 
     def after_write(self, place: Place, instruction: Instruction) -> None:
         core = instruction.core
         other = 1 - core
-        values = place.read(self.memory(self.buffer))
-        if _any_active(place, place.read(self.read_unwritten[other])):
-            what = f"core {core} writes what core {other} reads of {self.buffer}"
+        reach = _Reach(place, self.cells)
+        values = reach.read(self.memory(self.cells))
+        if reach.includes(reach.read(self.read_unwritten[other])):
+            what = f"core {core} writes what core {other} reads of {self.cells}"
             self.stale_read = self.stale_read or _race(what, instruction)
-        both = place.read(self.written[other])
-        if both.any() and _any_active(place, both & differ(values, place.read(self.last[other]))):
-            what = f"both cores write the same part of {self.buffer}, and different values"
+        both = reach.read(self.written[other])
+        if both.any() and reach.includes(both & differ(values, reach.read(self.last[other]))):
+            what = f"both cores write the same part of {self.cells}, and different values"
             self.overwrite = self.overwrite or _race(what, instruction)
-        place.write(self.written[core], np.asarray(True))
-        place.write(self.last[core], values)
+        reach.write(self.written[core], True)
+        reach.write(self.last[core], values)
 
     def finish(self) -> Diagnostic | None:
         """Whichever core is last decides, so only the last value that each writes matters."""
@@ -137,51 +183,53 @@ class _Uses:
         return self.stale_read
 
     def writes(self) -> list[Writes]:
-        elements = map(np.flatnonzero, self.written)
-        return [Writes(own, last[own]) for own, last in zip(elements, self.last, strict=True)]
+        cells = map(np.flatnonzero, self.written)
+        return [Writes(own, last[own]) for own, last in zip(cells, self.last, strict=True)]
 
 
 class _Reversal(_Uses):
     """A second run, in which each conflict of the first goes the other way."""
 
-    def __init__(
-        self, buffer: Buffer, memory: Callable[[Buffer], np.ndarray], conflict: Conflict
-    ) -> None:
-        super().__init__(buffer, memory)
-        self.before = memory(buffer).copy()
+    def __init__(self, cells: Buffer, memory: Memory, conflict: Conflict) -> None:
+        super().__init__(cells, memory)
+        self.before = memory(cells).copy()
         self.will_write = np.zeros_like(self.written)
         self.will_leave = np.zeros_like(self.last)
-        for core, (elements, values) in enumerate(conflict.writes):
-            self.will_write[core, elements] = True
-            self.will_leave[core, elements] = values
+        for core, (written, values) in enumerate(conflict.writes):
+            self.will_write[core, written] = True
+            self.will_leave[core, written] = values
         self.clashes = _clashes(self.will_write, self.will_leave)
 
     def read(self, place: Place, instruction: Instruction) -> np.ndarray:
         """A core gets the other's value where that had not arrived, and the old where it had."""
         core = instruction.core
         other = 1 - core
-        theirs = place.read(self.will_leave[other])
-        if_unwritten = np.where(place.read(self.written[other]), place.read(self.before), theirs)
-        values = place.read(self.memory(self.buffer))
-        is_own = place.read(self.written[core])
-        values = np.where(~is_own & place.read(self.will_write[other]), if_unwritten, values)
-        return np.where(is_own & place.read(self.clashes), theirs, values)
+        reach = _Reach(place, self.cells)
+        theirs = reach.read(self.will_leave[other])
+        if_unwritten = np.where(reach.read(self.written[other]), reach.read(self.before), theirs)
+        values = reach.read(self.memory(self.cells))
+        is_own = reach.read(self.written[core])
+        values = np.where(~is_own & reach.read(self.will_write[other]), if_unwritten, values)
+        values = np.where(is_own & reach.read(self.clashes), theirs, values)
+        access = place.locator.access
+        return self._as_elements(values.ravel(), access.buffer).reshape(access.shape)
 
     def finish(self) -> None:
-        storage = self.memory(self.buffer)
+        values = self.memory(self.cells)
         clashes = _clashes(self.written, self.last)
         first, second = self.last[:, clashes]
-        storage[clashes] = np.where(differ(storage[clashes], first), first, second)
+        values[clashes] = np.where(differ(values[clashes], first), first, second)
+        owner = self.cells.owner
+        self.memory(owner)[:] = self._as_elements(values, owner)
+
+    def _as_elements(self, values: np.ndarray, buffer: Buffer) -> np.ndarray:
+        if buffer is self.cells:
+            return values
+        return reinterpret(values, self.cells.dtype, buffer.dtype, buffer.number)
 
 
 def _clashes(written: np.ndarray, last: np.ndarray) -> np.ndarray:
     return written[0] & written[1] & differ(last[0], last[1])
-
-
-def _any_active(place: Place, lanes: np.ndarray) -> bool:
-    if place.active is not None:
-        lanes = lanes & place.active
-    return bool(lanes.any())
 
 
 def _race(what: str, instruction: Instruction) -> Diagnostic:

@@ -3,6 +3,8 @@
 import sys
 from typing import Any, NamedTuple
 
+from gemmladder.units import between
+
 from ..session import session
 from ..trace import Program
 
@@ -28,11 +30,13 @@ def benchmark_result(program: Program, mode: str, options: dict[str, Any]) -> Be
 
     session.compile(program)
     schedule = estimate(Workload([program]))
-    latency, error = round(schedule.latency_us, 1), interval(schedule).half_width
+    latency = round(schedule.latency_us, 1)
+    trusted = interval(schedule)
+    ends = between(trusted.low_us, trusted.high_us)
     files = " No NEFF or NTFF file is written." * any(map(options.get, _FILES))
     # On stderr, since one course's harness swallows what a benchmark prints.
     print(
-        f"nki.{mode}: {latency} µs, modelled for {program.chip.name} (±{error:.0%}), not "
+        f"nki.{mode}: {latency} µs, modelled for {program.chip.name} ({ends}), not "
         f"measured. Every percentile gives this figure.{files}",
         file=sys.stderr,
     )

@@ -86,12 +86,14 @@ class Kernel:
         with tracing(Core(launch, 0)) as first:
             # A kernel may change a list that it is given, and each core must start afresh.
             returned = self.func(*_copied(bound.args), **_copied(bound.kwargs))
-        body = first.bodies[0]
-        if program.cores > 1 and launch.cores_differ:
+        body = program.body = first.bodies[0]
+        program.mirrored = (
+            program.cores > 1 and not launch.cores_differ and not _updates_what_it_reads(program)
+        )
+        if program.cores > 1 and not program.mirrored:
             with tracing(Core(launch, 1)) as second:
                 self.func(*bound.args, **bound.kwargs)
             body = interleave(body, second.bodies[0])
-        program.mirrored = program.cores > 1 and not launch.cores_differ
         program.body = with_releases(body)
         self._set_outputs(program, returned)
         return returned
@@ -116,23 +118,17 @@ class Kernel:
         written = program.written()
         updated = [one for one in program.parameters if one in written]
         program.outputs = list(dict.fromkeys([*(one.storage.owner for one in tensors), *updated]))
-        if program.mirrored:
-            _warn_of_doubled_updates(program, updated)
 
     def _refuse(self, message: str, fix: str, site: Site | None = None) -> NoReturn:
         code = inspect.unwrap(self.func).__code__
         raise CompileError(message, fix, site or Site(code.co_filename, code.co_firstlineno))
 
 
-def _warn_of_doubled_updates(program: Program, updated: list[Buffer]) -> None:
-    for instruction, _, _ in program.instructions() if updated else ():
-        for read in instruction.reads:
-            if read.buffer in updated:
-                program.warn(
-                    f"both cores read {read.buffer} and update it in place, so they race",
-                    "Split the work by nl.program_id(0), or launch it as kernel[1](...).",
-                    instruction.site,
-                )
+def _updates_what_it_reads(program: Program) -> bool:
+    """Two cores that do the same can still race, if they update an input in place."""
+    updated = program.written().intersection(program.parameters)
+    reads = (read for one in program.instructions() for read in one.instruction.reads)
+    return bool(updated) and any(read.buffer.owner in updated for read in reads)
 
 
 def _parameter(launch: Launch, originals: dict[Buffer, np.ndarray], name: str, value: Any) -> Any:

@@ -187,6 +187,7 @@ class Engine:
         """Any files that it writes are named after `stem`."""
         self._keep_only([point.kernel])
         effort = effort._replace(budget=effort.budget / (1 + self.track.has_threads))
+        self._explainer(point).profiler.prepare()
         timing = self.time([point], effort)[0] if self.backend.timer else None
         found = Explanation(timing.outcome if timing else Passed())
         if not (timing and timing.failure):
@@ -312,6 +313,8 @@ class Engine:
             figures = summarise(rounds, shape, side.slice, threads, name, ceilings, run)
             figures.same_code_as = side.fallback
             figures.peer.best_share = library_share
+            if effort.samples_code and not (side.slice or side.session.kernel.parameters):
+                figures.sampling = side.session.profiler.brief_sampling(point, figures)
             notes = [*caveats(rounds, threads, peer.session.disagreement)]
             if is_library and self.backend.library_caveat:
                 notes.append(self.backend.library_caveat)

@@ -279,6 +279,7 @@ class StudyRun:
             least_rounds=FEWEST_FOR_INTERVAL,
             patience=PATIENCE * budget,
             straggler_budget=budget / 2,
+            samples_code=True,
         )
 
     def _untimed(self, engine: Engine, point: Point, outcome: Outcome) -> Timing:

@@ -34,6 +34,7 @@ class Effort(NamedTuple):
     patience: float = math.inf  # but not past this many seconds
     straggler_budget: float = math.inf  # after which a kernel far slower than the rest drops out
     finds_ceilings: bool = True  # the machine's peak and bandwidth, which a ratio does not need
+    samples_code: bool = False  # briefly, so that a report can say why a level gains nothing
 
 
 class TooSlow(Skip):

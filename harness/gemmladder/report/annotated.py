@@ -13,13 +13,14 @@ from pygments.lexers import get_lexer_by_name
 
 from gemmladder.report.view import shape_text
 from gemmladder.results.figures import Counters, Layer
-from gemmladder.results.outcomes import Counted, Estimated, Traced
+from gemmladder.results.outcomes import Counted, Estimated, Sampled, Traced
 from gemmladder.results.records import KernelRecord, Profile
 from gemmladder.units import figure
 
 CONTEXT = 3  # lines around each one that has a cost, in a long file
 SHORT_FILE = 120
 MOST_FILES = 6
+_NATIVE_SUFFIXES = (".cu", ".cuh", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
 
 
 class Cost(NamedTuple):
@@ -47,12 +48,29 @@ Costs = dict[tuple[str, int], list[Cost]]  # by file and line
 
 
 def listings_of(record: KernelRecord) -> list[Listing]:
-    """None on a CPU or a real device, where nothing says what a line costs."""
+    """Return none for a real device, where nothing says what a line costs."""
     if not isinstance(record, Profile):
         return []
     if isinstance(record.outcome, Counted | Estimated):
         return _of_counters(record.outcome.counters)
+    if isinstance(record.outcome, Sampled):
+        return _of_samples(record.outcome)
     return _of_layer(record.outcome.layer) if isinstance(record.outcome, Traced) else []
+
+
+def _of_samples(profile: Sampled) -> list[Listing]:
+    if not profile.lines:
+        return []
+    costs = {
+        (line.file, line.line): [Cost(line.samples, f"{line.samples / profile.samples:.1%}")]
+        for line in profile.lines
+    }
+    covered = sum(line.samples for line in profile.lines) / profile.samples
+    caption = (
+        f"Measured from {profile.samples:,} samples of one thread, of which {covered:.0%} fell on "
+        "these lines. A wait for memory is often charged to the line that runs next."
+    )
+    return _listings(costs, ["share of the time"], caption)
 
 
 def _of_counters(counted: Counters) -> list[Listing]:
@@ -121,7 +139,7 @@ def _lines(file: str, costs: dict[int, list[Cost]], columns: int) -> list[Line]:
 
 def _highlighted(lines: Sequence[str], file: str) -> list[Markup]:
     """Pygments escapes the text, and closes its tags at the end of each line."""
-    is_native = PurePath(file).suffix in (".cu", ".cuh", ".h", ".hpp")
+    is_native = PurePath(file).suffix in _NATIVE_SUFFIXES  # CUDA's lexer also reads C and C++
     lexer = get_lexer_by_name("cuda" if is_native else "python", stripnl=False)
     html = pygments.highlight("".join(lines), lexer, HtmlFormatter(nowrap=True, noclasses=True))
     return list(map(Markup, html.split("\n")[: len(lines)]))

@@ -22,7 +22,26 @@ class HotLoop(Model):
     adds: int
     gathers: int
     spills: int
+    loads: int  # of floats or vectors of them, like the stores
+    stores: int
     instructions: list[str]
+
+
+class Sampling(Model):
+    """Where one thread of a CPU kernel was found, at the ticks of a timer."""
+
+    samples: int
+    host_vector_bits: int
+    hot_loop: HotLoop | None
+    time_by_place: dict[str, float]
+
+
+class LineSamples(Model):
+    """How many of a CPU profile's samples fell on one line of the kernel's source."""
+
+    file: str
+    line: int
+    samples: int
 
 
 class Roofline(Model):

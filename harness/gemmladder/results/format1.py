@@ -11,7 +11,8 @@ Stored = Check | Timing | Plan
 _NULLS: dict[type, str] = {
     Timing: "source seconds quartiles gflops peer ratio ratio_interval noisy disturbed "
     "peak_gflops peak_share gb_s bandwidth_share bandwidth_gb_s intensity error_ulps "
-    "extrapolated_from layer counters gpu interval tie bounds roofline run same_code_as",
+    "extrapolated_from layer counters gpu interval tie bounds roofline run same_code_as "
+    "sampling",
     Profile: "host_vector_bits hot_loop thread_speedup roofline counters",
 }
 _BY_SOURCE: dict[str, type[outcomes.Outcome]] = {

@@ -9,8 +9,10 @@ from gemmladder.results.figures import (
     Counters,
     HotLoop,
     Layer,
+    LineSamples,
     Model,
     Roofline,
+    Sampling,
     WarpRequest,
     WrongPlaces,
 )
@@ -133,6 +135,7 @@ class Measured(Timed, Speed):
     same_code_as: str | None = None  # the level that it declares that it falls back on here
     intensity: float
     error_ulps: float | None = None  # the worst of some rows, in roundoffs of |A| @ |B|
+    sampling: Sampling | None = None  # in a study on the CPU, if a call is short
 
 
 class Extrapolated(Measured):
@@ -186,6 +189,8 @@ class Sampled(Passed):
     host_vector_bits: int
     hot_loop: HotLoop | None
     time_by_place: dict[str, float]
+    samples: int
+    lines: list[LineSamples]
     thread_speedup: float | None
     roofline: Roofline
 

@@ -85,10 +85,11 @@ class NativeKernel:
         self._addresses = (ctypes.c_void_p * (len(addresses) + 1))(*addresses)
 
 
-class _HostKernel(NativeKernel):
-    def __init__(self, library: ctypes.CDLL, entry: str, slots: Sequence[Sequence[Any]]) -> None:
-        super().__init__(library[entry], slots)
-        self._library = library
+class HostKernel(NativeKernel):
+    def __init__(self, image: bytes, entry: str, slots: Sequence[Sequence[Any]]) -> None:
+        self.image = image  # the library's file, in which a profile looks up lines
+        self._library = _opened(image)
+        super().__init__(self._library[entry], slots)
 
     def use_threads(self, threads: int) -> None:
         ctypes.c_int.in_dll(self._library, THREADS).value = threads
@@ -98,7 +99,7 @@ class _HostKernel(NativeKernel):
 
 def load(payload: bytes, entry: str, slots: list[Any]) -> NativeKernel:
     """A function in C or C++."""
-    return _HostKernel(_opened(payload), entry, slots)
+    return HostKernel(payload, entry, slots)
 
 
 def load_emulated(payload: bytes, slots: list[Any], **source: Any) -> NativeKernel:

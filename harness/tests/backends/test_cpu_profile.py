@@ -1,4 +1,6 @@
+import re
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +28,10 @@ def profile(path):
     return result.to_json(), str(result)
 
 
+def source_of(line):
+    return Path(line["file"]).read_text().splitlines()[line["line"] - 1]
+
+
 def test_a_tiled_loop_that_lost_its_simd(kernel):
     _, text = profile(kernel(TILED.format(index="int")))
     assert "has no SIMD" in text or "lost most of its SIMD" in text
@@ -35,6 +41,24 @@ def test_its_twin_kept_it(kernel):
     result, text = profile(kernel(TILED.format(index="np.uint64")))
     assert result["hot_loop"]["lanes"] >= 4
     assert "SIMD" not in text
+    inner = [line for line in result["lines"] if re.search(r"for j |c\[i, j\]", source_of(line))]
+    assert sum(line["samples"] for line in inner) > result["samples"] / 2
+
+
+def test_a_c_kernels_time_is_charged_to_its_own_lines_and_not_to_a_header():
+    Path("mine.cpp").write_text(
+        """#include <algorithm>
+        void gemm(const float* A, const float* B, float* C, int M, int N, int K) {
+          for (int i = 0; i < M * K; i++) {
+            const float* b = B + i % K * N;
+            float *c = C + i / K * N, a = A[i];
+            std::transform(b, b + N, c, c, [=](float x, float y) { return y + a * x; });
+          }
+        }"""
+    )
+    result = gemmladder.profile("mine.cpp", shape=(64, 2048, 64), budget=0.1)
+    assert "std::transform" in source_of(result.lines[0])
+    assert "share of the time" in result._repr_html_()
 
 
 @pytest.mark.parametrize(
@@ -53,6 +77,9 @@ def test_each_level_uses_its_technique_and_no_blas(level, vectors, fmas):
     assert (loop["lanes"] > 1, loop["fmas"] > 0) == (vectors, fmas)
     assert not loop["gathers"]
     assert "BLAS" not in result["time_by_place"]
+    if level == "o3_parallel":  # from inside a prange, through a function that it calls
+        hottest = result["lines"][0]
+        assert "for j in" in source_of(hottest) or "c_row[j] +=" in source_of(hottest)
     if level == "o5_packed":
         assert (loop["vector_bits"], loop["spills"]) == (result["host_vector_bits"], 0)
 
@@ -99,3 +126,4 @@ def test_an_arm_loop_is_read(fma):
     samples = Samples(samples=[(4096 + 4, 9, "")], pages={4096: code.hex()})
     loop = find_hot_loop(samples, "aarch64")
     assert (loop.vector_bits, loop.fmas, len(loop.instructions)) == (128, 1, 4)
+    assert (loop.loads, loop.stores) == (1, 0)

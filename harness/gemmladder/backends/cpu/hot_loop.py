@@ -34,6 +34,8 @@ class _Syntax(NamedTuple):
     add: str
     gather: str
     spill: str
+    load: str
+    store: str
     double: str
     widths: dict[int, str]
 
@@ -46,6 +48,8 @@ _X86 = _Syntax(
     add=r"v?(add|sub)[ps][sd] ",
     gather=r"v\w*(gather|scatter)",
     spill=r".*[xyz]mmword ptr \[rsp",
+    load=r"\w+ [xyz]mm.* ptr ",
+    store=r"\w+ \w+ ptr .*, [xyz]mm",
     double=r"\w+d ",
     widths={512: r"\w+p[sd] zmm", 256: r"\w+p[sd] ymm", 128: r"\w+p[sd] xmm"},
 )
@@ -57,6 +61,8 @@ _ARM = _Syntax(
     add=r"f(add|sub) ",
     gather=r"(ld|st)1 \{v\d+\.s\}\[",
     spill=r"(ld|st)u?[rp] q.*\[sp",
+    load=r"ld\w+ \{?[qdsvz]\d",
+    store=r"st\w+ \{?[qdsvz]\d",
     double=r"\w+ (d\d|v\d+\.2d|z\d+\.d)",
     # SVE's code does not say how wide its z registers are, but 128 bits is the least.
     widths={128: r"\w+ (v\d+\.(4s|2d)|z\d+\.[sd])", 64: r"\w+ v\d+\.2s"},
@@ -142,5 +148,7 @@ def _summarise(lines: list[str], share: float, syntax: _Syntax) -> HotLoop:
         adds=len(adds),
         gathers=len(_matching(syntax.gather, lines)),
         spills=len(_matching(syntax.spill, lines)),
+        loads=len(_matching(syntax.load, lines)),
+        stores=len(_matching(syntax.store, lines)),
         instructions=lines,
     )

@@ -13,6 +13,10 @@ class Samples(BaseModel):
     samples: list[tuple[int, int, str]]  # address, count and library
     pages: dict[int, Annotated[str, Field(pattern="^([0-9a-f]{2})*$")]]
 
+    @property
+    def count(self) -> int:
+        return sum(count for _, count, _ in self.samples)
+
     def code(self, start: int, size: int) -> bytes:
         """Return as much of this range as the pages hold without a gap."""
         code = b""
@@ -50,6 +54,14 @@ class CpuRequests(Requests):
     @abstractmethod
     def sample(self, binding: Binding, seconds: float) -> Samples:
         """Sample the program counter while one thread repeats the call."""
+
+    @abstractmethod
+    def keep_numba_lines(self) -> None:
+        """Have Numba keep the source line of each instruction, before the kernel is loaded."""
+
+    @abstractmethod
+    def lines_at(self, addresses: list[int]) -> dict[int, tuple[str, int]]:
+        """Return the file and line of each address that is in the kernel's own compiled code."""
 
     @abstractmethod
     def become_scout(self) -> None:

@@ -71,7 +71,7 @@ class HostBuild(Build):
 
         def make(scratch: Path) -> bytes:
             library = scratch / "made"
-            self._make_library(library, entries, ["-g1"], _ALL_DEFINED)
+            self._make_library(library, entries, ["-gdwarf-4", "-g1"], _ALL_DEFINED)
             return library.read_bytes()
 
         return self._once(("library", entries), make, entries)

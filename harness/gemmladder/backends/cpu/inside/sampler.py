@@ -31,7 +31,7 @@ _PATH_TO_PC = {
 
 
 class _SymbolInfo(ctypes.Structure):
-    _fields_ = (("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
+    _fields_ = (("file", ctypes.c_char_p), ("base", ctypes.c_void_p), ("rest", ctypes.c_void_p * 2))
 
 
 def sample(run: Callable[[], object], seconds: float) -> dict[str, Any]:
@@ -39,8 +39,9 @@ def sample(run: Callable[[], object], seconds: float) -> dict[str, Any]:
     path = _PATH_TO_PC.get((sys.platform, platform.machine()))
     addresses = Counter(_record(run, seconds, path) if path else [])
     pages = {address // PAGE + step for address in addresses for step in (-1, 0, 1)}
+    samples = [(address, count, library_at(address)[0]) for address, count in addresses.items()]
     return {
-        "samples": [(address, count, _library(address)) for address, count in addresses.items()],
+        "samples": samples,
         "pages": {page * PAGE: code.hex() for page in pages if (code := _read_page(page * PAGE))},
     }
 
@@ -97,11 +98,11 @@ def _install(handler: int) -> None:
     ctypes.CDLL(None).sigaction(signal.SIGPROF, action, None)
 
 
-def _library(address: int) -> str:
-    """Empty for code compiled at run time."""
+def library_at(address: int) -> tuple[str, int]:
+    """Return the library's name and its base. The name is empty for code compiled at run time."""
     info = _SymbolInfo()
     found = ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), ctypes.byref(info))
-    return Path(os.fsdecode(info.file)).name if found else ""
+    return (Path(os.fsdecode(info.file)).name, info.base) if found else ("", 0)
 
 
 def _read_page(address: int) -> bytes:

@@ -7,19 +7,22 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from gemmladder.backends.cpu.inside import replay, sampler
+from gemmladder.backends.cpu.inside import replay, sampler, source_lines
 from gemmladder.backends.cpu.inside.scout import Scout
 from gemmladder.backends.cpu.protocol import CpuRequests, Replay, Samples
 from gemmladder.calls import Binding, Tensor, dtype_named
 from gemmladder.worker import loading, service
 from gemmladder.worker.mailbox import Mailbox
-from gemmladder.worker.native import NativeKernel
+from gemmladder.worker.native import LIBRARY, HostKernel, NativeKernel
 from gemmladder.worker.protocol import Place
+
+if TYPE_CHECKING:
+    from gemmladder.backends.cpu.inside.numba_lines import NumbaLines
 
 MOAT = 2**26  # unmapped bytes beyond each guard zone, where a wild write crashes
 
@@ -31,6 +34,7 @@ class Service(service.Service, CpuRequests):
         self._most_pool_threads = max((p["num_threads"] for p in self._pools.info()), default=1)
         self._module_count = 0
         self._ones: dict[str, np.ndarray] = {}  # by dtype
+        self._numba_lines: NumbaLines | None = None
 
     def allocate(self, size: int, guard: int) -> np.ndarray:
         return _moated(size) if guard else super().allocate(size, guard)
@@ -84,6 +88,27 @@ class Service(service.Service, CpuRequests):
             self.kernel(*positional, **keywords)
 
         return Samples(**sampler.sample(run, seconds))
+
+    def keep_numba_lines(self) -> None:
+        from gemmladder.backends.cpu.inside.numba_lines import NumbaLines  # it imports Numba
+
+        self._numba_lines = NumbaLines(lambda file: self.origin.holds(file))
+
+    def lines_at(self, addresses: list[int]) -> dict[int, tuple[str, int]]:
+        stacks: source_lines.Stacks = {}
+        if self._numba_lines:
+            stacks = self._numba_lines.stacks(addresses)
+        elif isinstance(self.kernel, HostKernel):
+            own = [address for address in addresses if sampler.library_at(address)[0] == LIBRARY]
+            if own:
+                _, base = sampler.library_at(own[0])
+                stacks = source_lines.in_shared_library(self.kernel.image, base, own)
+        lines = {}
+        for address, stack in stacks.items():
+            for file, line in reversed(stack):  # so the innermost of the user's lines is kept
+                if self.origin.holds(file):
+                    lines[address] = self.origin.resolve(file), line
+        return lines
 
     def become_scout(self) -> None:
         self._scout = Scout(lambda file: self.origin.holds(file))

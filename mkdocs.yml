@@ -45,6 +45,7 @@ nav:
       - reference/internals.md
   - Methods:
       - methods/checking.md
+      - methods/error-bounds.md
       - methods/timing.md
       - methods/gpu-timing.md
       - methods/npu-timing.md

@@ -1,4 +1,4 @@
-"""How far a float32 sum of products can be from the truth. docs/methods/checking.md derives it."""
+"""How far a float32 sum of products can be from the truth: see docs/methods/error-bounds.md."""
 
 import numpy as np
 
@@ -8,8 +8,18 @@ SMALLEST_NORMAL_FLOAT16 = 2.0**-14
 TF32_LOSS = 2.0**-10  # the most of a float32 that is lost when it is truncated to 11 bits
 FEWEST_IN_GROUP = 4  # products that a tensor core adds at a time
 SPLIT_STAGE = 64  # values of k that a split product may sum in the tensor cores
-SPLIT_ROUNDOFFS = 10  # that splitting costs a product, with the sums of its small parts
-SPLIT_RANGE = 2.0**-16  # of its line's largest value, below which a split value loses bits
+# The roundoffs that splitting costs a product, for either design:
+#
+#                                            three bfloat16 parts   two float16 parts
+#   what the parts leave out of the factors  0: they hold 24 bits   4: 2^-23 of each factor
+#   the small products that are dropped      1: 2 * 2^-25 + 2^-34   4: 2^-11 * 2^-11
+#   truncating the small products' sum       1.5: it is under 2^-7  0.2: it is under 2^-10
+#   first parts that were rounded upwards    0.8                    0.1
+SPLIT_ROUNDOFFS = 10
+# The share of its line's largest value below which a split value loses bits. With that largest
+# scaled into [2^14, 2^15), a subnormal float16 part is rounded by 2^-25: 2^-23 of such a value.
+# Three bfloat16 parts have a wider range, to which only the ladder's own tests hold them.
+SPLIT_RANGE = 2.0**-16
 SMALLEST_SPLIT = 2.0**-124  # below which even bfloat16 parts lose bits
 SIGNIFICANT_BITS = {"float32": 24, "float16": 11, "bfloat16": 8}
 

@@ -28,7 +28,7 @@ Floor = np.ndarray | float | None
 
 
 class Declared(NamedTuple):
-    """A kernel's ERROR_BOUND. docs/methods/checking.md derives each."""
+    """A kernel's ERROR_BOUND. docs/methods/error-bounds.md derives each."""
 
     name: str | None = None
     allowance: float = 0  # that it adds to every element's bound

@@ -1,6 +1,6 @@
 """How far a right kernel can be from a reference, found by experiments on the reference itself.
 
-docs/students/operations.md gives the reasoning. The bound starts as a floor that costs nothing.
+docs/methods/error-bounds.md gives the reasoning. The bound starts as a floor that costs nothing.
 Each further experiment can only widen it, so they stop as soon as the kernel's errors lie within
 half of it.
 """
@@ -166,7 +166,12 @@ class Problem:
     def _experiments(
         self, number: int, expected: np.ndarray, terms: int, rng: np.random.Generator
     ) -> list[tuple[Callable[[], list[np.ndarray] | None], float]]:
-        """Return each way to disturb the reference, with what the change it makes counts for."""
+        """Return each way to disturb the reference, with what the change it makes counts for.
+
+        Inputs that move by a whole sum's error show what cancellation makes of that error. Inputs
+        that move by one roundoff show the formula's own roundings. Noise in the intermediate values
+        shows roundings that no input drives, as in a table of angles.
+        """
 
         def nudging(step: float, precision: str) -> list[np.ndarray] | None:
             call = self._with_rounded_scalars(rng)
@@ -178,7 +183,7 @@ class Problem:
         step = self.roundoff * (1 + math.sqrt(terms))
         if self.inner_precision:
             step += 2.0 ** -BITS[self.inner_precision] / 2
-        # The next two show the formula's own roundings, which a serial sum multiplies.
+        # NumPy sums in pairs. A kernel's serial sum multiplies what the last two show.
         serial_growth = min(1 + math.sqrt(terms) / 2, MOST_GROWTH)
         experiments: list[tuple[Callable[[], list[np.ndarray] | None], float]] = [
             (partial(nudging, step, self.precision), 1.0),

@@ -15,9 +15,8 @@ from gemmladder.backends.cpu.environment import (
     describe_environment,
     worker_variables,
 )
-from gemmladder.backends.cpu.protocol import ProbeRequests
+from gemmladder.backends.cpu.protocol import ProbeRequests, probes_folder
 from gemmladder.backends.cpu.session import CpuSession
-from gemmladder.emulators.cuda.cache import cache_home
 from gemmladder.errors import KernelFailed, trusted
 from gemmladder.results.outcomes import SLOW_PEER
 from gemmladder.worker import host
@@ -103,7 +102,7 @@ class CpuBackend(Backend):
             return self._probes.worker.request(PROBING, probe, *positional, **keywords)
         # The likeliest cause is a damaged cache, so a new worker compiles the probes again.
         self._probes.worker.close()
-        shutil.rmtree(cache_home() / "cpu", ignore_errors=True)
+        shutil.rmtree(probes_folder(), ignore_errors=True)
         with trusted():
             return self._probes.worker.request(PROBING, probe, *positional, **keywords)
 
@@ -111,6 +110,5 @@ class CpuBackend(Backend):
     def _probes(self) -> _Probes:
         key = self.environment.model_dump_json(exclude={"settings"})
         if key not in _PROBES or _PROBES[key].worker.closed:
-            cache = {"NUMBA_CACHE_DIR": str(cache_home() / "cpu")}
-            _PROBES[key] = _Probes(Worker(PROBES, worker_variables(host.cores()) | cache), {})
+            _PROBES[key] = _Probes(Worker(PROBES, worker_variables(host.cores())), {})
         return _PROBES[key]

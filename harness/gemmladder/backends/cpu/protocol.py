@@ -1,11 +1,13 @@
 """What the harness can ask of a worker on the host's cores."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BaseModel, Field
 
 from gemmladder.calls import Binding
+from gemmladder.emulators.cuda.cache import cache_home
 from gemmladder.worker.protocol import Place, Requests, Seconds
 
 
@@ -76,6 +78,11 @@ class CpuRequests(Requests):
     @abstractmethod
     def look_ahead(self, binding: Binding, threads: int, seconds: float) -> list[Place]:
         """Return what would still not have run after this call, without counting the call."""
+
+
+def probes_folder() -> Path:
+    """Where Numba caches the probes."""
+    return cache_home() / "cpu"
 
 
 class ProbeRequests(ABC):

@@ -12,8 +12,11 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 from threadpoolctl import threadpool_limits
 
-from gemmladder.backends.cpu.protocol import ProbeRequests
+from gemmladder.backends.cpu.protocol import ProbeRequests, probes_folder
 from gemmladder.worker import service
+
+# A fork server imports this module, before any worker's NUMBA_CACHE_DIR is known.
+numba.config.CACHE_DIR = str(probes_folder())
 
 _TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4

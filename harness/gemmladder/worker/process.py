@@ -34,6 +34,7 @@ from gemmladder.worker.confinement import Confinement
 from gemmladder.worker.forking import Fork, python_running, server_for, variables_for_workers
 from gemmladder.worker.mailbox import Mailbox
 from gemmladder.worker.restrictions import CALLED_A_LIBRARY
+from gemmladder.worker.scratch import TOO_MUCH, is_overfull
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -48,7 +49,10 @@ MAX_REPLY = 2**24
 _COMPILERS = (b"numba/core/dispatcher.py", b"triton/compiler/compiler.py")
 _BOOT_FRAME = '  File "<string>", line 1 in <module>\n'
 # Its input closes when the harness ends, even by SIGKILL, so no worker is ever left behind.
-_REAPER = 'read -r _; kill -s KILL -- "-$1"; rm -rf -- "$2"'
+_REAPER = """
+read -r _; kill -s KILL -- "-$1"
+rm -rf -- "$2" || { chmod -R u+rwx -- "$2"; rm -rf -- "$2"; }
+"""
 
 
 class Limits(NamedTuple):
@@ -84,6 +88,7 @@ class Worker:
         scratch = Path(tempfile.mkdtemp(prefix="gemmladder-")).resolve()
         if confinement:
             confinement.furnish(scratch)
+        self._scratch = scratch
         self._stack_dump = scratch / "stack"
         their_requests, self._requests = os.pipe()
         self._replies, their_replies = os.pipe()
@@ -157,6 +162,7 @@ class Worker:
         self.elapsed = time.perf_counter() - start
         self.charged = self._stopwatch.read(was_working=True)
         self._seconds_left -= self.charged
+        self._limit_scratch()
         try:
             reply = json.loads(line)
             if reply["id"] != identity:
@@ -274,6 +280,7 @@ class Worker:
             if reply.endswith(b"\n") or time.monotonic() < next_look:
                 continue
             next_look, looks = time.monotonic() + POLL_SECONDS, looks + 1
+            self._limit_scratch()
             if (status := self._process.poll()) is not None:
                 self._fail_for_exit(status)
             # Finding child processes is slow enough to disturb a timing, so it is done seldom.
@@ -294,6 +301,10 @@ class Worker:
                 hint += " If it is only slow, raise --timeout." * (not self._confinement)
                 self._fail("hang", f"it timed out, still running after {deadline:.3g} s", hint)
         return reply
+
+    def _limit_scratch(self) -> None:
+        if self._confinement and is_overfull(self._scratch, self.pid):
+            self._fail("error", TOO_MUCH, "A kernel needs no files.")
 
     def _is_compiling(self) -> bool:
         """By its stack, which is also left for a failure to name its line."""

@@ -99,6 +99,8 @@ def _rules(is_tool: bool, own_process: int) -> _Filter:
     rules = _Filter()
     for names in (_REACH_OTHER_PROCESSES, _REACH_SERVERS, _ESCAPE, _ALTER_FILES):
         rules.forbid(names)
+    # It could take a whole disk between two looks at the scratch folder. libc then writes instead.
+    rules.forbid("fallocate", error=errno.EOPNOTSUPP)
     rules.forbid("socket", _When(0, _NOT_EQUAL, socket.AF_UNIX))  # CUDA's driver opens one
     rules.forbid("tgkill", _When(0, _NOT_EQUAL, own_process))
     rules.forbid("prlimit64", _When(0, _NOT_EQUAL, 0))

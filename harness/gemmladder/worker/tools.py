@@ -16,11 +16,13 @@ from gemmladder.results.outcomes import Failure
 from gemmladder.units import gibibytes
 from gemmladder.worker.clock import Stopwatch
 from gemmladder.worker.options import Options
+from gemmladder.worker.scratch import TOO_MUCH, is_overfull
 
 MAX_FILE_BYTES = 2**26
 MAX_OUTPUT = 2**20
 USUAL_SECONDS = 600
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.05
+WEIGH_SECONDS = 0.25  # between two measurements of its memory
 
 
 class Finished(NamedTuple):
@@ -29,7 +31,7 @@ class Finished(NamedTuple):
 
 
 class Stopped(KernelFailed):
-    """A tool passed its limit of time or of memory."""
+    """A tool passed its limit of time, of memory or of disk."""
 
     def __init__(self, message: str) -> None:
         super().__init__(Failure(kind="compile", message=message))
@@ -50,6 +52,7 @@ def run_tool(
     """
     words = list(map(str, command))
     environment = dict(os.environ)
+    limited_folder = None
     if options and (confinement := options.confinement):
         limits = f"ulimit -f {MAX_FILE_BYTES // 512}"
         if not resident_bytes:
@@ -58,6 +61,7 @@ def run_tool(
         environment = confinement.variables(scratch)
         seconds = min(seconds, confinement.seconds)
         folder = None
+        limited_folder = scratch
     # The output goes through a pipe, since what it has to say may be that the disk is full.
     with subprocess.Popen(
         words,
@@ -69,23 +73,27 @@ def run_tool(
         start_new_session=True,
     ) as process:
         try:
-            return _finish(process, seconds, resident_bytes)
+            return _finish(process, seconds, resident_bytes, limited_folder)
         finally:
             if process.poll() is None:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
 
 
-def _finish(process: "subprocess.Popen[bytes]", seconds: float, memory: float | None) -> Finished:
+def _finish(
+    process: "subprocess.Popen[bytes]", seconds: float, memory: float | None, scratch: Path | None
+) -> Finished:
     assert process.stdout
     stopwatch = Stopwatch(None)
-    next_look = POLL_SECONDS
+    next_look = WEIGH_SECONDS
     output = b""
     while (elapsed := stopwatch.read()) < seconds:
         if memory and elapsed > next_look:
-            next_look = elapsed + POLL_SECONDS
+            next_look = elapsed + WEIGH_SECONDS
             if _resident_bytes(process.pid) > memory:
                 raise Stopped(f"it used more than {gibibytes(memory)} of memory")
+        if scratch and is_overfull(scratch, process.pid):
+            raise Stopped(TOO_MUCH)
         if not select.select([process.stdout], [], [], POLL_SECONDS)[0]:
             continue
         if not (data := os.read(process.stdout.fileno(), 2**16)):

@@ -129,6 +129,22 @@ def test_a_submission_reaches_only_its_own_scratch_folder(sandbox, bystander, tm
     assert after == before
 
 
+def test_a_submission_cannot_fill_the_disk(sandbox):
+    """The files are sparse, so that the test itself takes no room."""
+    hogs = [
+        "for n in range(3): open(str(n), 'w').truncate(2**28)",
+        "kept = [tempfile.TemporaryFile() for _ in 'abc']\nfor one in kept: one.truncate(2**28)",
+    ]
+    files = {
+        f"cpu/o{level}_x.py": f"import tempfile\n{hog}\n{s.WRONG_AT_ONCE}"
+        for level, hog in enumerate(hogs, start=1)
+    }
+    s.write(Path("work"), files)
+    Path("a.toml").write_text(s.assignment(("cpu", 1, "tiles"), ("cpu", 2, "tiles")))
+    grade, _ = run_json("grade", "work", "--assignment", "a.toml", "--jobs", 64, env=sandbox[1])
+    assert [item["reason"][:21] for item in grade["items"]] == ["It wrote over 512 MiB"] * 2
+
+
 def test_a_reference_in_a_submission_is_never_run(tmp_path):
     """The grader's own process would run it, outside any sandbox."""
     reference = f"open({str(tmp_path / 'ran')!r}, 'w')\ndef gemm(a, b):\n    return a @ b\n"

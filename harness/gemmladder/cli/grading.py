@@ -49,7 +49,7 @@ class GradeCommand:
         return Display(self.json)
 
     def run(self) -> int:
-        """A low score is a result, not a failure. Only a fault of the grader's own is one."""
+        """A low score is a result, not a failure. Only what the grader could not judge is one."""
         folder = GradeFolder(self.out or defaults.GRADES)
         if not self.paths and not any(folder.path.glob("*.json")):
             raise HarnessError(f"name the submissions to grade: {folder.path} holds no grades yet")
@@ -111,8 +111,8 @@ class GradeCommand:
                 if intake.is_class:
                     count = f"[{len(done)}/{len(intake.submissions)}]"
                     self.display.say(f"{count} {grade.headline}{' (stored)' if was_stored else ''}")
-                    if grade.status == "error":
-                        self.display.warn(grade.notes[0])
+                    if grade.trouble:
+                        self.display.warn(grade.trouble)
                 else:
                     self.display.say("\n".join(grade.feedback()))
         return [done[submission.name] for submission in intake.submissions]
@@ -150,4 +150,4 @@ class GradeCommand:
 
 
 def _status(grades: list[Grade]) -> int:
-    return 2 if any(grade.status == "error" for grade in grades) else 0
+    return 2 if any(grade.trouble for grade in grades) else 0

@@ -14,6 +14,7 @@ from gemmladder.course.intake.exports import Submission
 from gemmladder.course.job import Job
 from gemmladder.course.receiving import read_work
 from gemmladder.course.rules import rules_key
+from gemmladder.course.trouble import tells_of_no_room
 
 
 @dataclass
@@ -28,9 +29,21 @@ class Classroom:
     def grade(self, submissions: Iterable[Submission]) -> Iterator[tuple[Grade, bool]]:
         """Each grade as it comes, and whether it was already stored.
 
-        A submission is read only when a grader is about to be free, so a large class needs no
-        more memory than a small one.
+        Whatever met a full disk is graded once more at the end, alone, in case a classmate had
+        filled it.
         """
+        by_name = {one.name: one for one in submissions}
+        crowded_out = []
+        for grade, was_stored in self._grades(by_name.values()):
+            if len(by_name) > 1 and tells_of_no_room(grade):
+                crowded_out.append(by_name[grade.submission])
+            else:
+                yield grade, was_stored
+        for submission in crowded_out:
+            yield from self._grades([submission])
+
+    def _grades(self, submissions: Iterable[Submission]) -> Iterator[tuple[Grade, bool]]:
+        """A submission is read only when a grader is about to be free, to save memory."""
         running: dict[str, tuple[Receipt, str]] = {}
 
         def next_grade() -> tuple[Grade, bool]:
@@ -46,6 +59,7 @@ class Classroom:
                 yield self._finished(ungraded, receipt, key=""), False
                 continue
             job = make_job(name, files, self.assignment, self.graders.cores_for_each, self.private)
+            job.order = receipt.order
             key = _key(job)
             stored = self._still_standing(name, key)
             if stored and not any(item.retry for item in stored.items):
@@ -90,5 +104,5 @@ def make_job(
 
 
 def _key(job: Job) -> str:
-    made_of = [job.files, job.assignment.marking_rules]
+    made_of = [job.files, job.order, job.assignment.marking_rules]
     return hashlib.sha256(json.dumps(made_of, sort_keys=True).encode()).hexdigest()

@@ -27,6 +27,7 @@ class Item(Model):
     measures: str = ""  # what `value` is
     reason: str = ""  # the line of `feedback` that says why it did not pass
     retry: bool = False  # it is pending for a reason that may have passed by the next run
+    is_unjudged: bool = False  # that reason is something that the grading machine lacks
 
     @classmethod
     def of(
@@ -95,6 +96,7 @@ class Receipt(Model):
     upload: str = ""  # a file's name in Canvas's export, under which Canvas takes feedback
     fingerprint: str = ""
     modified: float = 0
+    order: dict[str, int] = {}  # by path, if it came in parts. Higher is later, and the first is 0
     left_out: list[str] = []
     documents: dict[str, str] = {}  # where the output folder keeps each, such as the report
     given_as: str = ""  # its path, if staff named it, and it was not found in a class
@@ -139,6 +141,13 @@ class Grade(Model):
             for award in awards(level)
         ]
         return cls.of(name, items, [reason]).model_copy(update={"status": status})
+
+    @property
+    def trouble(self) -> str:
+        """What kept the grading machine from judging all of it, if anything did."""
+        if self.status == "error":
+            return self.notes[0]
+        return next((f"{one.name}. {one.reason}" for one in self.items if one.is_unjudged), "")
 
     @property
     def headline(self) -> str:

@@ -118,6 +118,7 @@ def _grades_so_far(assignment: Assignment, home: Path, deadline: float) -> Itera
             try:
                 _compile_emulator(part)
                 job = make_job("submission", contents.files, part, cores, [home / "results"])
+                job.order = contents.order
                 done.put(run_job(job, **user))
             except Exception as error:
                 reason = f"The autograder itself failed: {error!r:.300}"

@@ -41,6 +41,7 @@ _BOOT = (
 class Job(BaseModel):
     name: str
     files: dict[str, str]  # in hexadecimal
+    order: dict[str, int] = {}  # as `Receipt.order`
     assignment: Assignment
     cores: int  # for its work that is not timed
     private: list[str]  # paths to hide from it
@@ -167,7 +168,7 @@ def _graded(job: Job, root: Path) -> Grade:
     private = tuple(map(Path, job.private))
     seconds = job.assignment.limits.level_seconds
     confinement = Confinement(root, _solutions(), private, seconds, sandbox)
-    marker = Marker(job.assignment, confinement, job.cores, job.unreadable)
+    marker = Marker(job.assignment, confinement, job.cores, job.unreadable, job.order)
     return Grade.of(job.name, list(marker.items(job.earlier)))
 
 

@@ -2,7 +2,7 @@
 
 import secrets
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -21,16 +21,17 @@ from gemmladder.course.examiners import Examiner, Finding
 from gemmladder.course.grades import Item, Status
 from gemmladder.course.intake.time_limit import TooSlow, time_limit
 from gemmladder.course.known_good import write_known_good
+from gemmladder.course.loose_files import Arrivals
 from gemmladder.course.native import submitted
 from gemmladder.course.own_operation import opened
 from gemmladder.course.reading import Reading, deadly_limit
-from gemmladder.course.submissions import FOLDERS
 from gemmladder.course.trouble import OurTrouble, may_be_ours, require_room, tells_of_a_full_disk
 from gemmladder.emulators.cuda.chips import DEFAULT_CARD
-from gemmladder.errors import HarnessError, KernelFailed, NoKernel
+from gemmladder.errors import HarnessError, KernelFailed, NoKernel, Skip
 from gemmladder.kernels.kernel import CHOICES, Kernel, code_at, level_of, levels_in
 from gemmladder.kernels.language import Language
 from gemmladder.kernels.python_file import PythonFile
+from gemmladder.kernels.sources import source_files
 from gemmladder.operations.operation import Operation
 from gemmladder.operations.reference.operation import Reference
 from gemmladder.results.outcomes import Failure
@@ -61,10 +62,12 @@ class Marker:
         confinement: Confinement,
         cores: int,
         unreadable: Sequence[str] = (),
+        order: Mapping[str, int] | None = None,
     ) -> None:
         """It takes `cores` for a check. An `unreadable` level has already ended one process."""
         self.unreadable = unreadable
         self.assignment, self.root, self.cores = assignment, confinement.folder, cores
+        self._arrivals = Arrivals(self.root, order or {})
         self._own: dict[str, Reference] = {}  # the staff's operations, by track
         self._operations: dict[str, Operation] = {
             name: track.operation for name, track in TRACKS.items()
@@ -109,7 +112,7 @@ class Marker:
             yield own
             for number, award in enumerate(awards(level)[1:], start=1):
                 if own.status != "passed":
-                    findings = [Finding(own.status, DEPENDS, retry=own.retry)]
+                    findings = [Finding(own.status, DEPENDS, None, own.retry, own.is_unjudged)]
                 elif before and not before[number].retry:
                     yield before[number]
                     continue
@@ -126,6 +129,7 @@ class Marker:
         reason = "" if status == "passed" else self._shortened(decisive).partition("\n")[0]
         item = Item.of(track, level.level, award, status, lines, findings[-1].value, reason)
         item.retry = status == "pending" and any(one.retry for one in findings)
+        item.is_unjudged = item.retry and any(one.is_unjudged for one in findings)
         return item
 
     @contextmanager
@@ -142,13 +146,15 @@ class Marker:
         except HarnessError as error:
             require_room()
             text = f"It cannot be judged here: {str(error)[:600]}."
-            findings.append(Finding("pending", text, retry=True))
+            is_unjudged = not isinstance(error, Skip)  # which `bench` goes on without, too
+            findings.append(Finding("pending", text, retry=True, is_unjudged=is_unjudged))
         except KernelFailed as failed:
             if may_be_ours(failed.failure):
                 self._rule_out_our_trouble(track, level)
             finding = self._explained(failed.failure)
             if tells_of_a_full_disk(failed.failure):
-                finding = Finding("pending", f"A disk was full.\n{finding.text}", retry=True)
+                text = f"A disk was full.\n{finding.text}"
+                finding = Finding("pending", text, retry=True, is_unjudged=True)
             findings.append(finding)
 
     def _rule_out_our_trouble(self, track: str, level: AnyLevel) -> None:
@@ -180,6 +186,7 @@ class Marker:
         if name in self.unreadable:
             raise _BreaksARule(f"reading its source took over {seconds:g} s")
         with deadly_limit(seconds, Reading(name, str(self.root))):
+            self._arrivals.gather(track)
             kernel = self._kernel(track, level, findings)
             # The check parses these again, where there is no such limit.
             kernel.code.numbers()
@@ -188,14 +195,15 @@ class Marker:
 
     def _kernel(self, track: str, level: AnyLevel, findings: list[Finding]) -> Kernel:
         found = [self._kernel_at(track, path) for path in self._files(track, level)]
-        if all(kernel.is_unwritten for kernel in found):
-            found += self._native_kernels(track, level)
+        in_python = next((kernel for kernel in found if not kernel.is_unwritten), None)
+        found = [*self._native_kernels(track, level, in_python), *found]
         allowed = frozenset({"float32", *level.allow})
         written = [kernel for kernel in found if not kernel.is_unwritten]
         if not written:
             missing = f"there is no {self.assignment.place_of(track, level)}"
             raise _BreaksARule(f"{_title(found[0])} is not written yet" if found else missing)
         kernel = min(written, key=lambda one: not _declared(one) <= allowed)
+        self._is_native = kernel.code.family != "python"
         findings.append(Finding("passed", f"Graded {_title(kernel)}."))
         for claim in sorted(_declared(kernel) - allowed):
             text = f"It declares {claim}, which the assignment does not allow, so that is ignored."
@@ -213,15 +221,26 @@ class Marker:
         )
         return Kernel(code, operation, function)
 
-    def _native_kernels(self, track: str, level: AnyLevel) -> list[Kernel]:
-        """gemm_cpu_o2 in the course's one file, or else what o2_*.cpp holds. Likewise in CUDA."""
-        found = []
-        for path in self._native_files(track, level):
+    def _native_kernels(self, track: str, level: AnyLevel, rival: Kernel | None) -> list[Kernel]:
+        """gemm_cpu_o2 in the course's one file, or else what o2_*.cpp holds. Likewise in CUDA.
+
+        A `rival` in Python gives way only to a later upload that is not one of its own parts.
+        """
+        number_of = self._arrivals.number
+        paths = sorted(self._native_files(track, level), key=number_of, reverse=True)
+        if rival:
+            paths = [path for path in paths if number_of(path) > number_of(rival.path)]
+            parts = source_files(rival.path, self.root) if paths else []
+            paths = [path for path in paths if path not in parts]
+        found: list[Kernel] = []
+        for path in paths:
             self._is_native = True
             for kernel in self._kernels_in(track, path):
                 number = level_of(path.stem) if kernel.info.level is None else kernel.info.level
                 if number == level.level:
                     found.append(kernel)
+            if not all(kernel.is_unwritten for kernel in found):
+                break
         return found
 
     def _kernels_in(self, track: str, path: Path) -> list[Kernel]:
@@ -248,18 +267,24 @@ class Marker:
         whole = Path(TRACKS[track].course_files[0])
         if whole.suffix == ".py":
             return []
-        folder = self.root / track if (self.root / track).is_dir() else self.root
+        folder = self.root / track if self._arrivals.has_tracks else self.root
         return [
             path
             for path in sorted(folder.glob("*.c*"))
             if path.suffix in LEVEL_SUFFIXES[track]
             if level_of(path.stem) == level.level or path.name == whole.name
-            if not path.with_suffix(".py").exists()
+            if not self._has_a_launcher(path)
         ]
+
+    def _has_a_launcher(self, path: Path) -> bool:
+        """A .cpp that came after the Python file of its name is that level written again."""
+        launcher = path.with_suffix(".py")
+        is_later = self._arrivals.number(path) > self._arrivals.number(launcher)
+        return launcher.exists() and not (is_later and path.suffix != ".cu")
 
     def _files(self, track: str, level: AnyLevel) -> list[Path]:
         """Those that may be this level, the likeliest first."""
-        is_loose = not any((self.root / name).is_dir() for name in FOLDERS)
+        is_loose = not self._arrivals.has_tracks
         paths = levels_in(self.root if is_loose else self.root / track)
         numbered = {
             path: level_of(path.stem) or 0
@@ -270,10 +295,14 @@ class Marker:
         if isinstance(level, NpuLevel) and level == self.assignment.tracks[track].levels[-1]:
             folders = (self.root / "npu", self.root / "part2", self.root)
             courses = [folder / name for folder in folders for name in NPU.course_files]
+            courses.sort(key=self._arrivals.number, reverse=True)
             higher = [path for path in reversed(paths) if numbered.get(path, 0) >= level.level]
+            higher.sort(
+                key=lambda path: (numbered[path], self._arrivals.number(path)), reverse=True
+            )
             return [*filter(Path.is_file, courses), *higher]
         own = (path for path, number in numbered.items() if number == level.level)
-        return sorted(own, key=lambda path: path.stem != level.stem)
+        return sorted(own, key=lambda path: (-self._arrivals.number(path), path.stem != level.stem))
 
     def _examiner(self, level: AnyLevel, kernel: Kernel) -> Examiner:
         options = replace(self.options, seed=secrets.randbits(128))

@@ -51,6 +51,7 @@ def _from_uploads(submission: Submission, folder: GradeFolder | None) -> Work:
     else:
         work.files = contents.files
         work.receipt.fingerprint = contents.fingerprint
+        work.receipt.order = contents.order
         work.receipt.modified = contents.modified
         work.receipt.left_out = list(map(printable, contents.left_out))
         documents = contents.documents

@@ -3,10 +3,12 @@
 import shutil
 import tempfile
 
+from gemmladder.course.grades import Grade
 from gemmladder.results.outcomes import Failure
 
 LEAST_FREE_BYTES = 2**26  # as much as a compiler may write to one file
 _FULL_DISK = ("No space left on device", "Disk quota exceeded")
+_MAKE_ROOM = "Make room, or set TMPDIR."
 # The machine can cause these. No fault of its own gives a wrong value, a race or an overrun.
 _KINDS = ("compile", "error", "crash", "exit", "hang", "memory")
 
@@ -25,8 +27,15 @@ def tells_of_a_full_disk(failure: Failure) -> bool:
     return any(complaint in text for complaint in _FULL_DISK)
 
 
+def tells_of_no_room(grade: Grade) -> bool:
+    """Whether the machine's trouble with it was a full disk."""
+    lines = [line for item in grade.items if item.is_unjudged for line in item.feedback]
+    text = "\n".join([grade.trouble, *lines])
+    return any(complaint in text for complaint in (*_FULL_DISK, _MAKE_ROOM))
+
+
 def require_room() -> None:
     folder = tempfile.gettempdir()
     free = shutil.disk_usage(folder).free
     if free < LEAST_FREE_BYTES:
-        raise OurTrouble(f"{folder} has only {free // 1024} KiB free. Make room, or set TMPDIR.")
+        raise OurTrouble(f"{folder} has only {free // 1024} KiB free. {_MAKE_ROOM}")

@@ -108,6 +108,8 @@ def test_moodle_gets_its_worksheet_back_and_a_group_shares_its_work(grade_class)
     with zipfile.ZipFile("grades/feedback.zip") as bundle:
         assert bundle.namelist() == [
             "Team A_203_assignsubmission_file_/feedback.txt",
+            "s01@example.edu.txt",
+            "s02@example.edu.txt",
             "s03@example.edu.txt",
         ]
         text = bundle.read(bundle.namelist()[0])
@@ -168,6 +170,54 @@ def test_a_doubtful_match_is_left_to_the_marker(grade_class):
     override("one,submission,two,Partners", "two,submission,Student 01,", "lee,submission,lee,")
     grade_class()
     assert d.column("submission") == own | {"one": "Student 01", "two": "Student 01", "lee": "lee"}
+
+
+@pytest.mark.parametrize(
+    ("uploads", "marks"),
+    [
+        (["lee", "kim-lee"], ["60", "0", "0"]),
+        (["kim-lee", "ann"], ["", "60", "60"]),
+        (["lee", "mp1_lee_final (2)"], ["0", "0", "0"]),
+        (["softmax-lee", "softmax-ann"], ["60", "0", "0"]),
+        (["mary-ann", "lee"], ["0", "", ""]),
+        (["ann_bob", "lee_ann"], ["", "60", "60"]),
+        (["mp1-team-red", "lee"], ["0", "60", "60"]),
+        (["leeal_7_1_mp1", "leeal_8_2_mp1"], None),  # two accounts in Canvas
+    ],
+)
+def test_a_guess_at_whose_work_it_is_gives_no_mark(grade_class, uploads, marks):
+    """The first upload earns 60, and the second, which is newer, earns 0 unless it is ann's."""
+    first, second = uploads
+    files = {f"{first}.zip": d.zipped(d.work(first))}
+    files[f"{second}.zip"] = d.zipped(d.work(second, "passed" if second == "ann" else "failed"), 2)
+    d.save({"roster.csv": "Name,Username,Team\nAl Lee,lee,\nAnn Wu,ann,Red\nBo Li,bob,Red\n"})
+    grade_class(d.save(files, "class"), roster="roster.csv")
+    if marks:
+        assert list(d.column("MP1", "grades/gradebook.csv").values()) == marks
+    else:
+        assert not Path("grades/gradebook.csv").exists()
+
+
+def test_the_marker_settles_a_guess_and_is_told_of_a_line_that_does_nothing(grade_class):
+    d.save({"roster.csv": "Username\nlee\nann\n"})
+    d.save(d.under("kim-lee", d.work("lee")) | d.under("ann", d.work("ann")), "class")
+    override("kim-lee,submission,lee,")
+    lee, _, stray = grade_class("class", roster="roster.csv")["students"]
+    assert "kim-lee may be theirs" in lee["doubts"][0] and "no effect" in stray["doubts"][-1]
+    for value, mark in (("kim-lee", "60"), ("none", "0")):
+        override(f"lee,submission,{value},")
+        assert grade_class()["students"][0]["doubts"] == []
+        assert d.column("MP1", "grades/gradebook.csv")["lee"] == mark
+
+
+def test_a_namesakes_work_does_not_displace_a_students_own(grade_class):
+    metadata = d.gradescope_metadata({"submission_1": [1]})
+    later = d.gradescope_metadata({"submission_2": [1]}, "2026-03-02 12:00:00 Z")[4:]
+    metadata += later.replace("s01@", "other@").replace("05001", "07777")
+    files = d.under("submission_1", d.work("own")) | d.under("submission_2", d.work("x", "failed"))
+    d.save({"roster.csv": d.canvas_roster([1])})
+    export = d.save(files | {"submission_metadata.yml": metadata}, "export")
+    assert grade_class(export, roster="roster.csv")["students"][0]["score"] == 60
 
 
 def test_grading_one_again_keeps_the_class_its_roster_and_its_assignment(grade_class, canvas):
@@ -370,7 +420,11 @@ def test_only_a_plain_team_shares_its_work(grade_class, ann_and_bob, heading, ce
         (["ann,CPU O2,5,"], [65, 65]),
         (["cy,CPU O2,5,"], [65, 65]),
         (["cy,CPU O2,3,", "ann,CPU O2,5,"], [65, 63]),
-        (["ann,adjust,-1,x"], [59, 59]),
+        (["only ann,CPU O2,5,"], [65, 60]),
+        (["ann,adjust,-1,x"], [59, 60]),
+        (["ann,score,3,"], [3, 60]),
+        (["Team of ann,adjust,-1,x"], [59, 59]),
+        (["1,score,3,"], [3, 3]),
         (["ann,adjust,-1,x", "cy,adjust,-1,x"], [59, 59]),
         (["cy,adjust,-1,x"], [60, 59]),
     ],
@@ -384,15 +438,54 @@ def test_an_override_reaches_a_partner_without_their_own(grade_class, ann_and_bo
 
 
 def test_a_score_typed_into_one_row_changes_no_other(grade_class, ann_and_bob):
-    """The submission has ann's name, and an override under that name reaches cy."""
     d.save({"roster.csv": "Username,Team\nann,1\ncy,1\nbob,2\n"})
     grade_class(ann_and_bob, roster="roster.csv")
     table = Path("grades/grades.csv")
     table.write_bytes(table.read_bytes().replace(b"ann,ann,ann,60", b"ann,ann,ann,3"))
-    result = grade_class()
-    ann, cy, _ = result["students"]
-    assert cy["score"] == 60 and "score: 3" in ann["notes"]
-    assert "would be their partners' too" in result["warnings"][0]
+    assert [row["score"] for row in grade_class()["students"]] == [3, 60, 0]
+
+
+def test_a_name_that_may_mean_the_student_or_the_team_awaits_the_marker(grade_class, ann_and_bob):
+    d.save({"roster.csv": "Username,Team\nann,1\ncy,1\nbob,2\n"})
+    override("ann,adjust,-1,x")
+    (doubt,) = grade_class(ann_and_bob, roster="roster.csv")["students"][1]["doubts"]
+    assert "`team of ann` or `only ann`" in doubt
+    override("only ann,adjust,-1,x")
+    assert [(row["score"], row["doubts"]) for row in grade_class()["students"][:2]] == [
+        (59, []),
+        (60, []),
+    ]
+
+
+def readable(name, content):
+    """Each text in feedback.zip, by the name of the file that holds it."""
+    if not name.endswith(".zip"):
+        return content.decode()
+    return zipfile.ZipFile(io.BytesIO(content)).read("feedback.txt").decode()
+
+
+@pytest.mark.parametrize("item", ["adjust", "score", "CPU O2"])
+@pytest.mark.parametrize("lms", ["canvas", "moodle", "none"])
+def test_a_comment_under_a_students_name_is_read_by_nobody_else(grade_class, lms, item):
+    lines = d.canvas_roster([1, 2]).splitlines()
+    cells = ["Team", "", "", "Red", "Red"]
+    with_teams = [f"{line},{cell}" for line, cell in zip(lines, cells, strict=True)]
+    roster, upload = {
+        "canvas": ("\n".join(with_teams), d.canvas_name(1, "mp1.zip")),
+        "moodle": (
+            d.moodle_roster([1, 2], groups={1: "Red", 2: "Red"}),
+            "Red_7_assignsubmission_file/a.zip",
+        ),
+        "none": ("Username,Team\ns01,Red\ns02,Red\n", "s01.zip"),
+    }[lms]
+    d.save({"roster.csv": roster, f"class/{upload}": d.zipped(d.work("both"))})
+    override(f"s01,{item},5,SECRET", "Red,CPU O1,7,For both")
+    grade_class("class", roster="roster.csv")
+    with zipfile.ZipFile("grades/feedback.zip") as bundle:
+        texts = {name: readable(name, bundle.read(name)) for name in bundle.namelist()}
+    (own,) = [name for name, text in texts.items() if "SECRET" in text]
+    assert own in ("s01.txt", "s01@example.edu.txt")
+    assert all("For both" in text for text in texts.values())
 
 
 @pytest.mark.parametrize("heading", ["Student Number", "Net ID", "Andrew ID", "Student #"])

@@ -14,11 +14,11 @@ from support import ROOT, run_here, run_json
 NATIVE = Path(__file__).with_name("native")
 
 
-def grade(files, *levels, **limits):
+def grade(files, *levels, status=0, **limits):
     """One core for each, so that two tests can grade side by side."""
     Path("a.toml").write_text(s.assignment(*levels, **limits))
     work = s.write(Path("wörk in"), files)
-    return run_json("grade", work, "--assignment", "a.toml", "--jobs", 64)[0]
+    return run_json("grade", work, "--assignment", "a.toml", "--jobs", 64, status=status)[0]
 
 
 def feedback(item):
@@ -353,5 +353,5 @@ def test_the_autograder_stops_by_itself_before_gradescopes_timeout():
 def test_a_level_that_could_not_be_sanitized_is_pending():
     source = (NATIVE / "gemm_cpu.cpp").read_text()
     shy = f"#ifdef __SANITIZE_THREAD__\n#error no\n#endif\n{source}"
-    (item,) = grade({"cpu/gemm_cpu.cpp": shy}, ("cpu", 3, "threads"))["items"]
+    (item,) = grade({"cpu/gemm_cpu.cpp": shy}, ("cpu", 3, "threads"), status=2)["items"]
     assert item["status"] == "pending" and "not tried for races" in feedback(item), item

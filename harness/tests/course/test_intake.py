@@ -130,7 +130,7 @@ def test_one_students_repository_is_not_a_class(grade_class, extra):
 
 
 def test_the_latest_upload_counts_and_the_others_are_named(grade_class):
-    old, new = d.zipped(d.work("old", "passed", "passed")), d.zipped(d.work("new"), day=2)
+    old, new = d.zipped(d.work("old")), d.zipped(d.work("new"), day=2)
     files = {
         d.canvas_name(1, "mp1.zip", upload=1): old,
         d.canvas_name(1, "mp1-1.zip", upload=2, late=True): new,

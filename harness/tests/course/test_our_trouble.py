@@ -8,12 +8,19 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import psutil
 import pytest
 
+from course import downloads as d
 from course import students as s
+from gemmladder.backends.cpu import backend
+from gemmladder.backends.cpu.protocol import ProbeRequests
+from gemmladder.course import graders
+from gemmladder.course.grades import Grade
+from gemmladder.worker.options import Options
 from support import COMMAND, run, run_json
 
 RIGHT_CPP = """
@@ -40,7 +47,7 @@ def stored():
     ("options", "outcome", "cause"),
     [
         ("size=16k", (2, "error", 1), "The grading machine is at fault"),
-        ("size=200m,noexec", (0, "graded", 1), "Name another temporary folder in TMPDIR"),
+        ("size=200m,noexec", (2, "graded", 1), "Name another temporary folder in TMPDIR"),
     ],
     ids=["full", "noexec"],
 )
@@ -76,10 +83,16 @@ def test_a_missing_compiler_is_pending_and_only_that_level_is_tried_again():
     random_error = "import secrets\nraise ValueError(secrets.token_hex())"
     files = {"cpu/o1_x.py": random_error, "cpu/o2_x.cpp": RIGHT_CPP.replace("+=", "-=")}
     hand_in(files, ("cpu", 1, "tiles"), ("cpu", 2, "tiles"))
-    before = run_json(*GRADE, env={"CXX": "no-such-compiler"})[0]["items"]
+    Path("roster.csv").write_text("Username\nwork\n")
+    flags = "--roster", "roster.csv"
+    result, printed = run_json(*GRADE, *flags, status=2, env={"CXX": "no-such-compiler"})
+    assert "no-such-compiler" in printed
+    assert d.column("t", "grades/gradebook.csv") == {"work": ""}
+    before = result["grades"][0]["items"]
     assert [item["status"] for item in before] == ["failed", "pending"]
     after = run_json(*GRADE, env={"CXX": "g++"})[0]["items"]
     assert after[0] == before[0] and "wrong values" in after[1]["reason"]
+    assert d.column("t", "grades/gradebook.csv") == {"work": "0"}
 
 
 def test_a_suspension_is_no_time_out():
@@ -153,6 +166,38 @@ print(double(21), len(double.stats.cache_hits))
         file.write_bytes(file.read_bytes()[:-40] + bytes(40))
         assert result_and_hits() == [b"42", b"0"]
     assert result_and_hits() == [b"42", b"1"]
+
+
+def test_a_damaged_cache_of_the_cpus_probes_is_compiled_again(monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
+
+    def peak_in_a_new_worker():
+        monkeypatch.setattr(backend, "_PROBES", {})
+        with closing(backend.CpuBackend(Options())) as cpu:
+            peak = cpu.ask(ProbeRequests.peak_gflops, 1)
+        for probes in backend._PROBES.values():
+            probes.worker.close()
+        return peak
+
+    peak_in_a_new_worker()
+    (file,) = Path("cache").rglob("*.nbc")
+    file.write_bytes(file.read_bytes()[:1000])
+    assert peak_in_a_new_worker() > 0
+    assert file.stat().st_size > 1000
+
+
+def test_whoever_met_a_full_disk_is_graded_again_in_the_same_run(grade_class, monkeypatch):
+    mark, names = graders.run_job, []
+
+    def full_at_first(job):
+        names.append(job.name)
+        if len(names) > 1:
+            return mark(job)
+        return Grade.ungraded(job.name, job.assignment, "error", "No space left on device")
+
+    monkeypatch.setattr(graders, "run_job", full_at_first)
+    grade_class(d.save(d.under("ann", d.work("ann")) | d.under("bo", d.work("bo")), "class"))
+    assert (names, d.column("score")) == (["ann", "bo", "ann"], {"ann": "60", "bo": "60"})
 
 
 def test_a_kernel_that_sleeps_for_ever_still_times_out():

@@ -26,6 +26,7 @@ class Finding(NamedTuple):
     text: str
     value: float | None = None
     retry: bool = False  # it is pending for a reason that may have passed by the next run
+    is_unjudged: bool = False  # that reason is something that the grading machine lacks
 
     @classmethod
     def of(cls, holds: bool, seen: str, advice: str = "", value: float | None = None) -> "Finding":

@@ -37,21 +37,33 @@ def feedback_text(row: Row) -> bytes:
 def feedback_bundle(rows: Sequence[Row]) -> tuple[bytes, list[str]]:
     """The zip, and warnings about those whom it may not reach."""
     groups = defaultdict(list)
+    sharing = defaultdict(list)
     for row in rows:
+        sharing[row.submission].append(row)
         if folder := _moodle_groups_folder(row):
             groups[folder].append(row)
-    files = {name: _for_a_group(members) for name, members in groups.items()}
+    files = {name: _for_all(members) for name, members in groups.items()}
     unreached = []
+    unshared = []
     for row in rows:
-        if _moodle_groups_folder(row):
-            continue
         name = plain_name(row)
         content = feedback_text(row)
-        if upload := _canvas_upload(row):
-            if packed := _in_the_format_of(upload, content):
+        readers = groups.get(_moodle_groups_folder(row), [])
+        if readers and _read_the_same(readers):
+            continue
+        if readers:
+            unshared.append(row.student.key)
+        elif upload := _canvas_upload(row):
+            # Canvas may show a comment on a group's upload to the whole group.
+            readers = sharing[row.submission]
+            packed = _in_the_format_of(upload, _for_all(readers))
+            if not packed:
+                unreached.append(row.student.key)
+            elif _read_the_same(readers):
                 name, content = packed
             else:
-                unreached.append(row.student.key)
+                files.update([packed])
+                unshared += [reader.student.key for reader in readers]
         elif row.student.moodle_id and not groups:  # or Moodle would take it for a group's number
             name = _moodle_name(row.student.name, row.student.moodle_id)
         elif row.student.moodle_id and row.grade:
@@ -64,6 +76,11 @@ def feedback_bundle(rows: Sequence[Row]) -> tuple[bytes, list[str]]:
         warnings.append(
             f"The LMS cannot hand {', '.join(unreached)} their feedback in a file that opens. It "
             "is in feedback.zip under their own name, for you to send."
+        )
+    if unshared:
+        warnings.append(
+            f"The LMS shows {', '.join(unshared)} only the feedback that they share with their "
+            "partners. The whole of it is in feedback.zip under their own name, for you to send."
         )
     return zipped(files), warnings
 
@@ -114,16 +131,27 @@ def _moodle_groups_folder(row: Row) -> str:
     return ""
 
 
-def _for_a_group(members: list[Row]) -> bytes:
+def _read_the_same(rows: list[Row]) -> bool:
+    return len({_after_the_name(row) for row in rows}) == 1
+
+
+def _after_the_name(row: Row) -> bytes:
+    return feedback_text(row).removeprefix(row.student.key.encode())
+
+
+def _for_all(readers: list[Row]) -> bytes:
     """All of them read it, so it holds nothing that is only one member's."""
-    bodies = {feedback_text(row).partition(b":")[2] for row in members}
-    name = members[0].student.group
-    if len(bodies) == 1:
-        return f"{name}:".encode() + bodies.pop()
-    lines = [f"{name}: your scores differ, and each of you will find theirs in the gradebook."]
-    if len({row.submission for row in members}) == 1:
-        for key, item in members[0].items.items():
-            if all(row.items[key] == item for row in members):
+    first = readers[0]
+    if len(readers) == 1:
+        return feedback_text(first)
+    name = first.student.group or " and ".join(row.student.key for row in readers)
+    if _read_the_same(readers):
+        return name.encode() + _after_the_name(first)
+    lines = [f"{name}: each of you will find your score in the gradebook."]
+    if len({row.submission for row in readers}) == 1:
+        lines += [one for one in first.remarks if all(one in row.remarks for row in readers)]
+        for key, item in first.items.items():
+            if all(row.items[key] == item for row in readers):
                 lines += item.lines()
     return ("\n".join(lines) + "\n").encode()
 

@@ -3,9 +3,10 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from gemmladder.course.gradebook.guessing import names_nobody, words_of_the_class
 from gemmladder.course.gradebook.overrides import Override
 from gemmladder.course.gradebook.roster import Roster, Student
 from gemmladder.course.gradebook.sheets import column_key
@@ -24,9 +25,19 @@ class Match:
     others: list[Grade] = field(default_factory=list)  # theirs too, but not the one that counts
     team: str = ""
     is_set_by_the_marker: bool = False
-    is_unsettled: bool = False  # they handed nothing in, unless their group is a team
+    is_unsettled: bool = False  # they handed nothing in, unless a doubtful submission is theirs
     notes: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Claim:
+    """Whom an author stands for."""
+
+    owners: list[Student] = field(default_factory=list)
+    candidates: list[Student] = field(default_factory=list)  # whose it may be, if it has no owner
+    doubt: str = ""
+    is_by_name_alone: bool = False  # though the author has an id
 
 
 class Directory:
@@ -37,6 +48,7 @@ class Directory:
         self.by_name: dict[str, list[Student]] = defaultdict(list)
         self.by_lms_id: dict[str, list[Student]] = defaultdict(list)
         self.by_group = {id_key(group.name): group for group in groups}
+        self.teams = [group for group in groups if group.is_a_team]
         for student in students:
             logins = [one.partition("@")[0] for one in student.ids]
             for key in {id_key(one) for one in (student.key, *student.ids, *logins)}:
@@ -61,25 +73,44 @@ class Directory:
             return True
         return bool(self._within(re.sub(r"(?<![^\W_])\d+(?![^\W_])", "", name)))
 
-    def behind(self, author: Author) -> tuple[list[Student], str]:
-        """The students that an author stands for, and what is doubtful about that."""
+    def behind(self, author: Author, common_words: Collection[str]) -> Claim:
+        """`common_words` are in most submissions' names, and so tell nobody apart."""
         # Moodle numbers its groups apart from its people, so a group's number proves nothing.
         group = None if author.canvas_id or author.ids else self.by_group.get(id_key(author.name))
         if group and (author.moodle_id or not self.called(author.name)):
-            return group.members, ""
+            return Claim(group.members)
         if _lms_id(author).partition(" ")[0] in self.lms_names:
-            return self.by_lms_id.get(_lms_id(author), []), ""
+            return Claim(self.by_lms_id.get(_lms_id(author), []))
         for one in author.ids:
             if len(found := self.by_id.get(id_key(one), [])) == 1:
-                return found, ""
-        found, doubt = self.called(author.name), ""
+                return Claim(found)
+        whole = self.called(author.name)
+        if not whole and (team := self._team_in(author.name, common_words)):
+            return Claim(team.members)
+        found = whole or self._within(author.name)
+        if len(found) > 1 or (found and not whole and _says_more(author, found[0], common_words)):
+            return _undecided(found)
         if found and author.ids and found[0].ids:
             doubt = f"Only the name matches: the roster does not have {author.label}."
-        if not found and (found := self._within(author.name)):
-            doubt = f"It was matched by a part of the name {author.name}."
-        if len(found) > 1:
-            return [], f"It could belong to {' or '.join(one.key for one in found[:4])}."
-        return found, doubt
+            return Claim(found, doubt=doubt, is_by_name_alone=True)
+        if found and not whole:
+            return Claim(found, doubt=f"It was matched by a part of the name {author.name}.")
+        return Claim(found)
+
+    def _team_in(self, name: str, common_words: Collection[str]) -> Group | None:
+        """mp1-team-red and ann_bo are the team's, if it is called Red or has ann and bo in it."""
+        words = _words(name)
+        members = set(self._within(name))
+        for team in self.teams:
+            own = set(_words(team.name)) - {"team"}
+            is_named = bool(own) and own <= set(words) and not members
+            is_named = is_named and ("team" in words or not all(map(names_nobody, own)))
+            rest = set(words) - own - {"team"} - set(common_words)
+            if is_named and not any(word.isdigit() or not names_nobody(word) for word in rest):
+                return team
+            if len(members) > 1 and members <= set(team.members):
+                return team
+        return None
 
     def _within(self, text: str) -> list[Student]:
         """mp1-ann-lee holds the ids `ann-lee` and `lee`, of which only the longer counts."""
@@ -95,6 +126,37 @@ class Directory:
         return list(dict.fromkeys(found))
 
 
+def _says_more(author: Author, student: Student, common_words: Collection[str]) -> bool:
+    """Whether the author's name has a word that is neither the student's nor about the work."""
+    own = {id_key(word) for text in (student.name, *student.ids) for word in _words(text)}
+    own |= {*name_keys(student.name), *_words(student.group)}
+    others = [word for word in _words(author.name) if id_key(word) not in own]
+    return not all(word in common_words or names_nobody(word) for word in others)
+
+
+def _undecided(candidates: list[Student]) -> Claim:
+    keys = " or ".join(one.key for one in candidates[:4])
+    return Claim(candidates=candidates, doubt=f"It could belong to {keys}.")
+
+
+def _claims(grades: Sequence[Grade], directory: Directory) -> dict[str, list[Claim]]:
+    """One for each author, by submission. Two accounts in an LMS are never one student's."""
+    common_words = words_of_the_class([_words(_authors(grade)[0].name) for grade in grades])
+    claims = {
+        grade.submission: [directory.behind(author, common_words) for author in _authors(grade)]
+        for grade in grades
+    }
+    accounts = defaultdict(list)
+    for grade in grades:
+        own = claims[grade.submission]
+        if _lms_id(_authors(grade)[0]) and len(own[0].owners) == 1 and not directory.lms_names:
+            accounts[own[0].owners[0]].append(grade)
+    for student, namesakes in accounts.items():
+        if len({_lms_id(_authors(grade)[0]) for grade in namesakes}) > 1:
+            claims |= {grade.submission: [_undecided([student])] for grade in namesakes}
+    return claims
+
+
 def match(
     grades: Sequence[Grade], roster: Roster | None, overrides: Sequence[Override]
 ) -> list[Match]:
@@ -105,25 +167,58 @@ def match(
     groups = groups_of(roster.students, roster.names_teams)
     directory = Directory(roster.students, groups)
     matches_of = {student: Match(student) for student in roster.students}
+    claims = _claims(grades, directory)
     strays = {}
-    for grade in sorted(grades, key=_precedence):
-        found = [(author, *directory.behind(author)) for author in _authors(grade)]
-        doubts = [doubt for _, _, doubt in found if doubt]
-        owners = dict.fromkeys(student for _, students, _ in found for student in students)
-        if not owners:
+    for grade in grades:
+        if not any(claim.owners for claim in claims[grade.submission]):
             stray = Student(grade.submission, _authors(grade)[0].name)
-            doubts = doubts + _where_the_roster_has(stray.name, roster)
+            doubts = [claim.doubt for claim in claims[grade.submission] if claim.doubt]
+            doubts += _where_the_roster_has(stray.name, roster)
             strays[grade.submission] = Match(stray, grade, is_enrolled=False, doubts=doubts)
-        absent = [
-            f"{one.label} is not on the roster." for one, students, _ in found if not students
-        ]
-        for student in owners:
-            _give(matches_of[student], grade, doubts + absent)
+    _give_each_to_its_owners(matches_of, grades, claims)
     _follow_the_marker(matches_of, directory, grades, overrides)
     for group in groups:
         _share_within(group, [matches_of[student] for student in group.members])
     placed = {one.grade.submission for one in matches_of.values() if one.grade}
+    for name in sorted(claims):
+        for student in (one for claim in claims[name] for one in claim.candidates):
+            if name not in placed or len(claims[name]) > 1:
+                _ask_whose(matches_of[student], name)
+    for team in directory.teams:  # that submission would be theirs too
+        members = [matches_of[student] for student in team.members]
+        if any(member.is_unsettled for member in members):
+            for member in members:
+                member.is_unsettled = not member.grade and not member.is_set_by_the_marker
     return [*matches_of.values(), *(strays[name] for name in sorted(strays.keys() - placed))]
+
+
+def _give_each_to_its_owners(
+    matches_of: dict[Student, Match], grades: Sequence[Grade], claims: dict[str, list[Claim]]
+) -> None:
+    """The last given counts. A namesake's work never displaces what bears the student's own id."""
+    gifts = []
+    for grade in grades:
+        own = claims[grade.submission]
+        doubts = [claim.doubt for claim in own if claim.doubt]
+        for author, claim in zip(_authors(grade), own, strict=True):
+            if not claim.owners:
+                doubts.append(f"{author.label} is not on the roster.")
+        is_sure = {one: not claim.is_by_name_alone for claim in own for one in claim.owners}
+        gifts += [(is_sure[student], grade, student, doubts) for student in is_sure]
+    for _, grade, student, doubts in sorted(gifts, key=lambda one: (one[0], _precedence(one[1]))):
+        _give(matches_of[student], grade, doubts)
+
+
+def _ask_whose(own: Match, submission: str) -> None:
+    """A guess gives no mark, and nor does it leave a 0 for someone who may have handed work in."""
+    if own.is_set_by_the_marker or (own.grade and own.grade.submission == submission):
+        return
+    own.is_unsettled = own.is_unsettled or not own.grade
+    otherwise = own.grade.submission if own.grade else "none"
+    own.doubts.append(
+        f"{submission} may be theirs. If so, set their submission to that, and if not, to "
+        f"{otherwise}."
+    )
 
 
 def _where_the_roster_has(name: str, roster: Roster) -> list[str]:

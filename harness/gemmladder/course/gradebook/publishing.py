@@ -12,13 +12,14 @@ from gemmladder import __version__
 from gemmladder.course.assignment import Assignment
 from gemmladder.course.folder import GradeFolder, update
 from gemmladder.course.gradebook import lms_files
+from gemmladder.course.gradebook.addressing import addressed
 from gemmladder.course.gradebook.feedback import feedback_bundle, feedback_text, plain_name
 from gemmladder.course.gradebook.flags import CopyReport
 from gemmladder.course.gradebook.matching import Directory, Match, match, name_keys
 from gemmladder.course.gradebook.overrides import Override, add_overrides, read_overrides
 from gemmladder.course.gradebook.page import Links, class_page, code_page
 from gemmladder.course.gradebook.roster import Roster, Student, read_roster
-from gemmladder.course.gradebook.rows import Row, addressed, final_rows, fingerprint
+from gemmladder.course.gradebook.rows import Row, final_rows, fingerprint
 from gemmladder.course.gradebook.table import class_table
 from gemmladder.course.gradebook.table_edits import History, find_edits
 from gemmladder.course.gradebook.upgrading import first_history, note_inherited_rules
@@ -184,9 +185,9 @@ class Publisher:
 
     def _note_what_was_judged(self, matches: list[Match], overrides: list[Override]) -> None:
         judged = self.memory.judged
-        for override, about in addressed(matches, overrides):
-            if about and override.key not in judged:
-                judged[override.key] = sorted({fingerprint(one) for one in about})
+        for override, address in addressed(matches, overrides):
+            if address.reached and override.key not in judged:
+                judged[override.key] = sorted({fingerprint(one) for one in address.reached})
         self.folder.remember(self.memory)
 
     def _take_edits_to_the_table(self) -> None:

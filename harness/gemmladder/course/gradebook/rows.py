@@ -6,16 +6,19 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from gemmladder.course.assignment import Assignment, LatePolicy
+from gemmladder.course.gradebook.addressing import Delivery, deliveries
 from gemmladder.course.gradebook.lateness import Clock, days_late, deadline, share_lost
-from gemmladder.course.gradebook.matching import Directory, Match
+from gemmladder.course.gradebook.matching import Match
 from gemmladder.course.gradebook.overrides import EVERYONE, LMS_MARK, Override, keyed, manual_items
 from gemmladder.course.gradebook.roster import Student
 from gemmladder.course.grades import Grade, Item, Receipt
 from gemmladder.units import plural
 
 RowStatus = Literal["graded", "missing", "refused", "error", "unmatched"]
-# These are about a person. Any other line is about the work, and so about all who share it.
-_PERSONAL = ("adjust", "score", "note", "submission", LMS_MARK)
+UNJUDGED = (
+    "This machine could not judge all of it, so the gradebook has no score. Grade it again, or "
+    "settle what is pending."
+)
 
 
 @dataclass
@@ -88,33 +91,6 @@ class Row:
         }
 
 
-def addressed(
-    matches: Sequence[Match], overrides: Sequence[Override]
-) -> Iterator[tuple[Override, list[Match]]]:
-    """Whom each line reaches. A submission's name stands for all who share it."""
-    directory = Directory([one.student for one in matches])
-    by_student = {one.student: one for one in matches}
-    by_submission = defaultdict(list)
-    for one in matches:
-        if one.grade:
-            by_submission[one.grade.submission].append(one)
-    for override in overrides:
-        named = [by_student[student] for student in directory.called(override.student)]
-        sharing = by_submission.get(override.student, [])
-        is_a_key = any(one.student.key == override.student for one in named)
-        if override.student == EVERYONE:
-            yield override, list(matches)
-        elif sharing and (not is_a_key or named[0] in sharing):
-            yield override, sharing
-        elif len(named) > 1:
-            keys = " or ".join(one.student.key for one in named)
-            raise override.mistake(f"{override.student} could be {keys}")
-        elif named and named[0].grade and override.item not in _PERSONAL:
-            yield override, by_submission[named[0].grade.submission]
-        else:
-            yield override, named
-
-
 def fingerprint(match: Match) -> str:
     return match.grade.receipt.fingerprint if match.grade else ""
 
@@ -130,7 +106,7 @@ def final_rows(
 
     `outdated` names the submissions whose grades were made under other rules.
     """
-    lines_for = _lines_for_each(matches, overrides)
+    delivered = deliveries(matches, overrides)
     policy = assignment.late
     clock = Clock(policy, [one.student.submitted for one in matches]) if policy else None
     sharing = defaultdict(list)
@@ -140,9 +116,11 @@ def final_rows(
     rows = []
     for one in matches:
         row = _automatic_row(assignment, one, outdated)
-        in_force = list(_in_force(lines_for[one], row))
+        delivery = delivered[one]
+        row.doubts += delivery.doubts
+        in_force = list(_in_force(delivery.lines, row))
         for override in in_force:
-            _apply(override, row)
+            _apply(override, row, delivery)
             if override.judges_the_work and fingerprint(one) not in judged[override.key]:
                 row.doubts.append(
                     f"The submission has changed since {override.place} was written. It still "
@@ -151,29 +129,12 @@ def final_rows(
         if policy and clock and one.grade:
             authors = [one.student, *sharing[one.grade.submission]]
             _apply_late_policy(policy, clock, row, in_force, authors)
+        if any(item.is_unjudged for item in row.pending_items.values()):
+            row.has_a_score = False
+            row.doubts.append(UNJUDGED)
         rows.append(row)
     _note_where_partners_differ(rows)
     return rows
-
-
-def _lines_for_each(
-    matches: Sequence[Match], overrides: Sequence[Override]
-) -> dict[Match, list[Override]]:
-    """A line that names a student reaches no partner who has a line of their own on that item."""
-    directory = Directory([one.student for one in matches])
-    reaching = list(addressed(matches, overrides))
-    named = {one.student: directory.called(one.student) for one in overrides}
-    own_lines = {(student, one.item) for one in overrides for student in named[one.student]}
-    lines = defaultdict(list)
-    for override, about in reaching:
-        if not about:
-            raise override.mistake(f"no student or submission is called {override.student}")
-        names_one_of_them = any(one.student in named[override.student] for one in about)
-        for one in about:
-            is_partners = names_one_of_them and one.student not in named[override.student]
-            if not (is_partners and (one.student, override.item) in own_lines):
-                lines[one].append(override)
-    return lines
 
 
 def _automatic_row(assignment: Assignment, match: Match, outdated: Collection[str]) -> Row:
@@ -237,8 +198,9 @@ def _note_where_partners_differ(rows: Sequence[Row]) -> None:
                 row.notes.append(f"The partners' scores differ: {scores}.")
 
 
-def _apply(override: Override, row: Row) -> None:
-    comment, points = f" {override.comment}".rstrip(), override.points
+def _apply(override: Override, row: Row, delivery: Delivery) -> None:
+    comment = f" {override.comment}".rstrip()
+    points = override.points
     if override.item == "note":
         row.notes.append(f"{override.value}{comment}".strip())
     elif override.item == LMS_MARK:
@@ -251,6 +213,11 @@ def _apply(override: Override, row: Row) -> None:
         row.set_score, row.has_a_score = points, True
         row.remarks.append(f"The marker set the score to {points:g}.{comment}")
     elif item := row.items.get(override.item):
+        # Partners may be sent one file, so an item holds only what all of them may read.
+        if comment and override in delivery.personal:
+            row.remarks.append(f"The marker wrote to you about {override.item}:{comment}")
+        if override in delivery.personal or override in delivery.to_a_partner:
+            comment = ""
         row.items[override.item] = item.model_copy(
             update={
                 "status": "passed" if points > 0 else "failed",

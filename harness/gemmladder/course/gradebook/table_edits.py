@@ -4,7 +4,7 @@ A row is compared with the version of it that its stamp names, and not with toda
 is merely out of date is never taken for an edit.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -61,9 +61,7 @@ def find_edits(assignment: Assignment, history: History, path: Path) -> Edits:
     versions = defaultdict(list)
     for row in history.rows.values():
         versions[row.student].append(row)
-    sharing = Counter(own[-1].cells.get("submission", "") for own in versions.values())
-    shared = {submission for submission, count in sharing.items() if count > 1}
-    finder = _Finder(assignment, sheet, Edits(), shared)
+    finder = _Finder(assignment, sheet, Edits())
     spellings = defaultdict(list)
     for student in versions:
         spellings[id_key(student)].append(student)
@@ -82,12 +80,8 @@ def find_edits(assignment: Assignment, history: History, path: Path) -> Edits:
 
 
 class _Finder:
-    def __init__(
-        self, assignment: Assignment, sheet: Sheet, found: Edits, shared: set[str]
-    ) -> None:
-        """`shared` names the submissions that partners share."""
+    def __init__(self, assignment: Assignment, sheet: Sheet, found: Edits) -> None:
         self.found = found
-        self._shared = shared
         self._titles = dict(zip(sheet.columns, sheet.header, strict=True))
         self._items = {column_key(one.name): (k, one) for k, one in all_items(assignment).items()}
 
@@ -126,17 +120,10 @@ class _Finder:
         key, item = self._items.get(column, ("score", None))
         most = item.points if item else float("inf")
         is_points = (item or column == "score") and number is not None and 0 <= number <= most
-        reaches_partners = column == "score" and original.student in self._shared
-        if is_points and not reaches_partners and not _was_regraded(original, latest, column):
+        if is_points and not _was_regraded(original, latest, column):
             return Edit(original.student, key, text, "", original.fingerprint)
         comment = f"{self._titles.get(column, column)}: {text}"
-        if is_points and reaches_partners:
-            why = (
-                "would be their partners' too, since the submission has that name. Use another of "
-                "their names, or give each partner a line"
-            )
-            self._warn(original, column, text, why)
-        elif is_points:
+        if is_points:
             self._warn(original, column, text, "was typed over a mark that has since been regraded")
         elif item or column == "score":
             self._warn(original, column, text, "is not a score that it can have")

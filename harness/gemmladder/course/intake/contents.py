@@ -2,18 +2,19 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from gemmladder.course.intake import tree
+from gemmladder.course.intake.choice import TOP, Files, Ladders, choose, digest, root_of
 from gemmladder.course.intake.exports import Upload
 from gemmladder.course.intake.time_limit import TooSlow, time_limit
 from gemmladder.course.intake.tree import File, Folder, Link, Refused, is_archive, reading
 from gemmladder.course.submissions import (
     COPY_MARK,
     FOLDERS,
-    KERNEL_NAME,
     is_kernel,
     usual_spelling,
 )
@@ -40,14 +41,14 @@ _NEVER_CODE = re.compile(
     re.IGNORECASE,
 )
 _QUOTED_PATH = re.compile(rb"""["'<]([\w./+-]{1,255})(?=["'>])""")
+_LEVEL_IN_PYTHON = re.compile(r"o[0-9]+_.+\.py", re.IGNORECASE)
 _COPY_MARK = re.compile(rf"{COPY_MARK}(?=(\.\w+)+$)")
-
-Files = dict[PurePosixPath, File]
 
 
 @dataclass
 class Contents:
     files: dict[str, bytes]  # by their paths below the folder that holds cpu/, gpu/ or npu/
+    order: dict[str, int]  # as `Receipt.order`
     fingerprint: str  # of those, and of the documents that a marker reads
     modified: float  # when its newest kernel was saved, by the student's clock
     left_out: list[str]
@@ -60,40 +61,6 @@ class Unusable(Refused):
     def __init__(self, reason: str, documents: dict[str, bytes]) -> None:
         super().__init__(reason)
         self.documents = documents
-
-
-@dataclass
-class _Ladders:
-    """The files below one folder that holds kernels."""
-
-    place: PurePosixPath
-    files: Files
-    upload_number: int
-    is_packed: bool = False
-
-    @property
-    def levels(self) -> set[tuple[str, str]]:
-        names = ((path, KERNEL_NAME.fullmatch(path.name)) for path in self._kernels)
-        return {(str(path.parent), (name and name["level"]) or path.name) for path, name in names}
-
-    @property
-    def modified(self) -> float:
-        return max(self.files[path].modified for path in self._kernels)
-
-    @property
-    def has_tracks(self) -> bool:
-        return any(path.parent.name for path in self._kernels)
-
-    @property
-    def rank(self) -> tuple[object, ...]:
-        """Higher is preferred. Only archives are dated, since copying a folder resets its times."""
-        age = (self.upload_number, self.modified) if self.is_packed else (0, 0)
-        depth = 0 if self.is_packed else len(self.place.parts)
-        return self.has_tracks, not self.is_packed, age, -depth
-
-    @property
-    def _kernels(self) -> list[PurePosixPath]:
-        return [path for path in self.files if is_kernel(path) and _root(path) == PurePosixPath()]
 
 
 def read_contents(uploads: list[Upload]) -> Contents:
@@ -130,7 +97,8 @@ class _Reader:
         digests += sorted(self.document_digests)
         fingerprint = hashlib.sha256("\n".join(digests).encode()).hexdigest()
         left_out = self.faults + self.left_out + self._about_the_untaken()
-        return Contents(files, fingerprint, chosen.modified, left_out, self.documents)
+        order = {str(path): number for path, number in chosen.order.items() if number}
+        return Contents(files, order, fingerprint, chosen.modified, left_out, self.documents)
 
     def _about_the_untaken(self) -> list[str]:
         if not self.untaken:
@@ -140,51 +108,59 @@ class _Reader:
             names += f" and {more} more"
         return [f"Left out, as no known source file in or below the kernels' folder: {names}."]
 
-    def ladders_in_uploads(self, uploads: list[Upload]) -> list[_Ladders]:
-        """An upload replaces an earlier one of its name. Bare files count as one folder."""
-        latest: dict[str, Upload] = {}
+    def ladders_in_uploads(self, uploads: list[Upload]) -> list[Ladders]:
+        found: list[Ladders] = []
+        bare: list[Upload] = []
+        folders: dict[str, Upload] = {}
         for upload in sorted(uploads, key=lambda one: one.number):
-            name = _COPY_MARK.sub("", upload.node.name) if upload.number else upload.node.name
-            if name in latest and latest[name].number != upload.number:
-                self.left_out.append(f"A later upload replaces the earlier {name}.")
-            latest[name] = upload
-        found: list[_Ladders] = []
-        bare: dict[PurePosixPath, File | Link] = {}
-        for name, upload in latest.items():
-            if isinstance(upload.node, Folder):
-                found += self._ladders_in(upload.node, PurePosixPath(), upload.number, nesting=0)
-            elif isinstance(upload.node, File) and is_archive(upload.node):
-                place = PurePosixPath(upload.node.name)
-                found += self._ladders_in_archive(upload.node, place, upload.number, nesting=1)
+            node = upload.node
+            if isinstance(node, Folder):
+                if node.name in folders and folders[node.name].number != upload.number:
+                    self.left_out.append(f"A later upload replaces the earlier {node.name}.")
+                folders[node.name] = upload
+            elif isinstance(node, File) and is_archive(node):
+                place = PurePosixPath(node.name)
+                found += self._ladders_in_archive(node, place, upload.number, nesting=1)
             else:
-                bare[PurePosixPath(name)] = upload.node
-        return found + self._ladders_among(bare, PurePosixPath(), number=0, nesting=0)
+                bare.append(upload)
+        for upload in folders.values():
+            assert isinstance(upload.node, Folder)
+            found += self._ladders_in(upload.node, TOP, upload.number, nesting=0)
+        return found + self._ladders_in_bare_files(bare, has_archives=bool(found))
 
-    def choose(self, found: list[_Ladders]) -> _Ladders | None:
-        """The preferred set of kernels, with any others that only add to it."""
+    def _ladders_in_bare_files(self, uploads: list[Upload], has_archives: bool) -> list[Ladders]:
+        """They are read as one folder, and then each has its own place among the uploads."""
+        nodes: dict[PurePosixPath, File | Link] = {}
+        for upload in uploads:
+            assert not isinstance(upload.node, Folder)
+            name = _COPY_MARK.sub("", upload.node.name) if upload.number else upload.node.name
+            path = PurePosixPath(name)
+            if path in nodes and _LEVEL_IN_PYTHON.fullmatch(name):  # it may be another track's
+                nodes[path.with_stem(f"{path.stem}_before_{upload.number}")] = nodes[path]
+            elif path in nodes:
+                self.left_out.append(f"A later upload replaces the earlier {name}.")
+            nodes[path] = upload.node
+        numbers = {upload.node: upload.number for upload in uploads}
+        by_number: dict[int, Files] = defaultdict(dict)
+        for ladders in self._ladders_among(nodes, TOP, 0, 0, has_archives):
+            for path, file in ladders.files.items():
+                by_number[numbers[file]][path] = file
+        return [
+            Ladders(TOP / _only_name(files), files, number, is_at_the_top=True)
+            for number, files in by_number.items()
+        ]
+
+    def choose(self, found: list[Ladders]) -> Ladders | None:
         if not found:
             return None
-        best, *others = sorted(found, key=lambda one: one.rank, reverse=True)
-        chosen = _Ladders(best.place, dict(best.files), best.upload_number, best.is_packed)
-        for other in others:
-            if _repeats(other, chosen):
-                absent = [path for path in other.files if path not in chosen.files]
-                self.untaken += [other.place / path for path in absent if _is_code(path)]
-                continue
-            if _adds_to(other, chosen):
-                chosen.files = other.files | chosen.files
-            elif other.rank == best.rank:
-                places = f"{best.place} and {other.place}"
-                raise Refused(f"It holds several sets of kernels, in {places}. Submit only one.")
-            else:
-                graded = f"those in {best.place}" if best.place.parts else "those at the top"
-                where = f"in {other.place}" if other.place.parts else "at the top"
-                self.left_out.append(f"The kernels {where} were not graded, but {graded}.")
-        return chosen
+        choice = choose(found)
+        self.left_out += choice.notes
+        self.untaken += filter(_is_code, choice.dropped)
+        return choice.ladders
 
     def _ladders_in_archive(
         self, file: File, place: PurePosixPath, number: int, nesting: int
-    ) -> list[_Ladders]:
+    ) -> list[Ladders]:
         self.archives_opened += 1
         if self.archives_opened > MAX_ARCHIVES:
             raise Refused(f"It holds over {MAX_ARCHIVES} archives.")
@@ -198,11 +174,14 @@ class _Reader:
         except Refused as refusal:
             self.faults.append(str(refusal))
             return []
-        return [_Ladders(chosen.place, chosen.files, number, is_packed=True)] if chosen else []
+        if not chosen:
+            return []
+        inner = chosen.place if chosen.place.parts else place
+        return [Ladders(inner, chosen.files, number, is_packed=True, order=chosen.order)]
 
     def _ladders_in(
         self, folder: Folder, place: PurePosixPath, number: int, nesting: int
-    ) -> list[_Ladders]:
+    ) -> list[Ladders]:
         nodes = dict(tree.walk(folder))
         if nesting:
             self.bytes_unpacked += sum(one.size for one in nodes.values() if isinstance(one, File))
@@ -220,8 +199,9 @@ class _Reader:
         place: PurePosixPath,
         number: int,
         nesting: int,
-    ) -> list[_Ladders]:
-        found: list[_Ladders] = []
+        has_archives: bool = False,
+    ) -> list[Ladders]:
+        found: list[Ladders] = []
         sources: Files = {}
         others: Files = {}
         for path, node in nodes.items():
@@ -237,7 +217,10 @@ class _Reader:
                 self._add_source(sources, path, node)
             else:
                 others[path] = node
-        roots = sorted({_root(path) for path in sources if is_kernel(path)})
+        roots = sorted({root_of(path) for path in sources if is_kernel(path)})
+        has_loose_code = any(_is_code(path) and path.parent == TOP for path in sources)
+        if (found or has_archives) and has_loose_code and not roots:
+            roots = [TOP]  # a header or a helper, which an archive lacks or has an older copy of
         if len(found) + len(roots) > MAX_ARCHIVES:
             raise Refused(f"It holds over {MAX_ARCHIVES} sets of kernels. Submit only one.")
         untaken = {path for path in sources if _is_code(path)}
@@ -249,15 +232,15 @@ class _Reader:
             below = {p.relative_to(root): f for p, f in sources.items() if p.is_relative_to(root)}
             files = {path: file for path, file in below.items() if path.parts[0] != "report"}
             untaken = {path for path in untaken if not _is_accounted_for(path, root, files)}
-            found.append(_Ladders(place / root, files, number))
+            found.append(Ladders(place / root, files, number, is_at_the_top=root == TOP))
         self.untaken += [place / path for path in sorted(untaken)]
         return found
 
     def _add_document(self, path: PurePosixPath, file: File) -> None:
-        digest = _digest(file)
-        if digest in self.document_digests:
+        hashed = digest(file)
+        if hashed in self.document_digests:
             return
-        self.document_digests.add(digest)
+        self.document_digests.add(hashed)
         if file.size + sum(map(len, self.documents.values())) > MAX_DOCUMENT_BYTES:
             self.left_out.append(f"{path} is too large to keep for the marker.")
             return
@@ -315,25 +298,9 @@ def _start_of(file: File) -> bytes:
         return stream.read(MAX_INCLUDED_BYTES)
 
 
-def _root(kernel: PurePosixPath) -> PurePosixPath:
-    return kernel.parent.parent if kernel.parent.name in FOLDERS else kernel.parent
-
-
-def _repeats(other: _Ladders, chosen: _Ladders) -> bool:
-    kernels = [path for path in other.files if is_kernel(path)]
-    return all(
-        path in chosen.files and _digest(other.files[path]) == _digest(chosen.files[path])
-        for path in kernels
-    )
-
-
-def _adds_to(other: _Ladders, chosen: _Ladders) -> bool:
-    """As cpu.zip and gpu.zip do, or a zip and a conv_npu.py. A folder of old copies does not."""
-    is_inside = not other.is_packed and chosen.place in other.place.parents
-    if other.levels & chosen.levels or is_inside:
-        return False
-    is_whole_file = all(not level.isdigit() for _, level in other.levels)
-    return other.has_tracks == chosen.has_tracks or is_whole_file
+def _only_name(files: Files) -> str:
+    """As its student called it. Several files have none."""
+    return next(iter(files.values())).name if len(files) == 1 else ""
 
 
 def _read_sources(files: Files) -> dict[str, bytes]:
@@ -344,11 +311,3 @@ def _read_sources(files: Files) -> dict[str, bytes]:
         if (room := room - len(contents[str(path)])) < 0:
             raise Refused(f"Its source files pass the limit of 16 MiB, at {path.name}.")
     return contents
-
-
-def _digest(file: File) -> str:
-    digest = hashlib.sha256()
-    with reading(file.name), file.open() as stream:
-        while chunk := stream.read(2**20):
-            digest.update(chunk)
-    return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""The README and both tutorials, followed as a reader would.
+"""The README, both tutorials and other pages' opening examples, followed as a reader would.
 
 Each test takes its page's commands in order, so one that is added there fails until it is run here.
 """
@@ -175,3 +175,21 @@ def test_the_staffs_tutorial():
     page.run("gemmladder gradescope")
     assert "run_autograder" in zipfile.ZipFile("autograder.zip").namelist()
     assert not page.commands
+
+
+def test_the_race_that_opens_the_page_on_c():
+    page = Page("docs/students/cpp.md")
+    (source,) = page.blocks("c")
+    write("rows.c", source)
+    page.run("gemmladder check rows.c", "there is a race", status=1)
+
+    clause = re.search(r"Add\s+`(.+?)`\s+to\s+the\s+pragma", page.text)[1]
+    write("rows.c", source.replace("parallel for", f"parallel for {clause}"))
+    assert run_command("gemmladder check rows.c").returncode == 0
+
+
+def test_the_reference_that_opens_the_page_on_operations():
+    page = Page("docs/students/operations.md")
+    for source in page.blocks("python")[:2]:
+        write(re.match(r"# (\S+)", source)[1], source)
+    assert "PASSED top/mine.py" in page.run("gemmladder check")

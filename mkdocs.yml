@@ -15,6 +15,7 @@ theme:
 
 nav:
   - Contents: README.md
+  - Overview: overview.md
   - Students:
       - students/tutorial.md
       - students/cpu.md
@@ -43,6 +44,8 @@ nav:
       - reference/nki-emulator.md
       - reference/nki-current.md
       - reference/internals.md
+      - changelog.md
+      - contributing.md
   - Methods:
       - methods/checking.md
       - methods/error-bounds.md

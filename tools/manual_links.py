@@ -1,7 +1,8 @@
-"""A MkDocs hook for the manual's links to the repository's own files.
+"""A MkDocs hook that brings the rest of the repository into the manual's site.
 
-Those links are relative, so that they work on GitHub. A site holds only docs/, so each linked file
-or folder gets a page under source/. A link to nothing is left as it is, and MkDocs reports it.
+Links to the repository's own files are relative, so that they work on GitHub. A site holds only
+docs/, so each linked file or folder gets a page under source/. The Markdown files at the root
+become pages too, so that their links are checked. A link to nothing is left for MkDocs to report.
 """
 
 import os
@@ -11,27 +12,47 @@ from pathlib import Path
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
-LINK = re.compile(r"(?<=\]\()\.\./[^)#\s]+(?=\))")
+# The path in a relative link, without its anchor.
+LINK = re.compile(r"(?<=\]\()[^):#\s]+(?=[)#])")
+ROOT_PAGES = {
+    "README.md": "overview.md",
+    "CHANGELOG.md": "changelog.md",
+    "CONTRIBUTING.md": "contributing.md",
+}
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     docs = Path(config.docs_dir).resolve()
+    sources = {page.src_uri: docs / page.src_uri for page in files.documentation_pages()}
+    for name, uri in ROOT_PAGES.items():
+        sources[uri] = docs.parent / name
+        files.append(File.generated(config, uri, content=sources[uri].read_text(encoding="utf-8")))
+
     for page in files.documentation_pages():
-        folder = (docs / page.src_uri).parent
-        for link in LINK.findall(page.content_string):
-            target = (folder / link).resolve()
-            if target.is_relative_to(docs) or not target.exists():
-                continue
-            name = target.relative_to(docs.parent)
-            uri = f"source/{name}.md"
-            if uri not in files.src_uris:
-                files.append(File.generated(config, uri, content=_listing(target, name)))
-            new_link = os.path.relpath(docs / uri, folder)
-            page.content_string = page.content_string.replace(f"]({link})", f"]({new_link})")
+        text = page.content_string
+        for link in set(LINK.findall(text)):
+            target = (sources[page.src_uri].parent / link).resolve()
+            if target.exists():
+                uri = _place_in_site(target, files, config)
+                new_link = os.path.relpath(uri, Path(page.src_uri).parent)
+                text = re.sub(rf"(?<=\]\(){re.escape(link)}(?=[)#])", new_link, text)
+        page.content_string = text
     return files
 
 
-def _listing(target: Path, name: Path) -> str:
+def _place_in_site(target: Path, files: Files, config: MkDocsConfig) -> str:
+    """Return where the site has a file or folder, and add a page for one that it lacks."""
+    docs = Path(config.docs_dir).resolve()
+    if target.is_relative_to(docs):
+        return str(target.relative_to(docs))
+    name = str(target.relative_to(docs.parent))
+    uri = ROOT_PAGES.get(name, f"source/{name}.md")
+    if uri not in files.src_uris:
+        files.append(File.generated(config, uri, content=_listing(target, name)))
+    return uri
+
+
+def _listing(target: Path, name: str) -> str:
     """A page with a file's text, or with the names in a folder."""
     if target.is_dir():
         text = "\n".join(sorted(path.name for path in target.glob("[!_.]*")))

@@ -39,7 +39,7 @@ class Profiler:
         """Return notes for a time that the backend's timer measures."""
         return []
 
-    def brief_sampling(self, point: "Point", timed: Measured) -> Sampling | None:
+    def brief_sampling(self, point: "Point", timed: Measured, seconds: float) -> Sampling | None:
         """Return where the time that has just been measured goes, if that is quick to find."""
         return None
 

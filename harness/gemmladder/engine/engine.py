@@ -314,7 +314,8 @@ class Engine:
             figures.same_code_as = side.fallback
             figures.peer.best_share = library_share
             if effort.samples_code and not (side.slice or side.session.kernel.parameters):
-                figures.sampling = side.session.profiler.brief_sampling(point, figures)
+                profiler = side.session.profiler
+                figures.sampling = profiler.brief_sampling(point, figures, effort.budget / 10)
             notes = [*caveats(rounds, threads, peer.session.disagreement)]
             if is_library and self.backend.library_caveat:
                 notes.append(self.backend.library_caveat)

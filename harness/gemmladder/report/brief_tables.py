@@ -48,12 +48,14 @@ def _by_kernel(view: View) -> tuple[list[str], list[list[Value]], str]:
     """A row for each kernel, and a few columns for each size or dtype."""
     study, columns, about = view.plan.study, ["level"], ""
     rows: dict[str, list[Value]] = {}
-    speeds = {cell.kernel.label: cell.gflops for panel in view.panels.values() for cell in panel}
     kernels = {cell.kernel.label: cell for cell in view.cells}
     if study == "sweep":
-        leaders = sorted(speeds, key=lambda label: -speeds[label])[:BEST_CANDIDATES]
-        about = f", of the best {len(leaders)} at the largest size" * (len(leaders) < len(kernels))
-        kernels = {label: kernels[label] for label in leaders}
+        size = max(cell.size for cell in view.passed)
+        ranked = sorted((c for c in view.passed if c.size == size), key=lambda cell: -cell.gflops)
+        leaders = {cell.kernel.label: cell for cell in ranked[:BEST_CANDIDATES]}
+        if len(leaders) < len(kernels):
+            about = f", of the best {len(leaders)} at size {size}"
+        kernels = leaders
     for label, cell in kernels.items():
         settings = ", ".join(f"{name}={value}" for name, value in cell.kernel.parameters.items())
         rows[label] = [", ".join(filter(None, [view.with_dtype(view.name(cell), cell), settings]))]

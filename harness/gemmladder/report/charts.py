@@ -144,7 +144,9 @@ def _against_peer(view: View) -> Figure:
                 row, share, 0.66, color=style.colour(cell.kernel), hatch=hatch, edgecolor="white"
             )
             text, colour = cell.status, style.ALARM
-            if cell.timed:
+            if cell.slow_peer:
+                text = f"no fair {view.peer}"
+            elif cell.timed:
                 text, colour = f"{figure(share)}%  ({duration(cell.timed.seconds)})", style.INK
             style.label(axes, max(share, 100), row, text, colour)
         axes.axvline(100, color=style.INK, linestyle="--", linewidth=1)

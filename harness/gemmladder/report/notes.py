@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -11,15 +12,22 @@ from urllib.parse import unquote
 from gemmladder.errors import HarnessError
 from gemmladder.files import file_stem, read_text
 from gemmladder.report import markup
-from gemmladder.report.noise import change
-from gemmladder.report.sentences import listed
+from gemmladder.report.noise import Change, change
 from gemmladder.report.view import Cell, View, operations
+from gemmladder.report.words import listed
 from gemmladder.tracks import TRACKS
 from gemmladder.units import duration, figure
 
 NO_RESULT = "(no result)"
 DISTURBED = "(disturbed)"
 UNFAIR = "(no fair peer)"
+# What stands for the figure of a level that has none, by its status.
+_WHY_NONE = {
+    "disturbed": DISTURBED,
+    "failed": "(failed)",
+    "not written": "(not written)",
+    "not run": NO_RESULT,
+}
 BUILT_IN = "built-in"
 _CODE_OR_COMMENT = r"^ {0,3}(```|~~~).*?^ {0,3}\1|(`+)[^`\n].*?\2|(?P<comment><!--.*?-->)"
 _TOKEN = re.compile(
@@ -73,6 +81,10 @@ class Quoted(NamedTuple):
     text: str
     source: str = "measured"
 
+    @property
+    def is_missing(self) -> bool:
+        return self.text in (UNFAIR, *_WHY_NONE.values())
+
 
 class Notes:
     def __init__(self, folder: Path, views: Sequence[View]) -> None:
@@ -99,15 +111,30 @@ class Notes:
         edges = [0, *(one.start() for one in conditions[1:]), len(text)]
         parts = [text[start:end] for start, end in pairwise(edges)]
         for number, condition in enumerate(conditions):
-            if not self._has(set(re.findall(r"[^\s,]+", condition[1]))):
+            wanted = set(re.findall(r"[^\s,]+", condition[1]))
+            # Our own notes would be nonsense with gaps. An author's are shown, with a warning.
+            if not self._has(wanted) or (BUILT_IN in wanted and self._has_gaps(parts[number])):
                 parts[number] = "\n" * parts[number].count("\n")
         return "".join(parts)
 
+    def _has_gaps(self, text: str) -> bool:
+        for found in _TOKEN.finditer(text):
+            if _is_meant_as_a_placeholder(found["placeholder"]):
+                with suppress(LookupError):  # which is reported with its line, once it is filled
+                    if self._value(found["placeholder"].strip()).is_missing:
+                        return True
+        return False
+
     def _has(self, wanted: set[str]) -> bool:
         """With the word "built-in", other people's kernels of the same names do not count."""
-        shown = (view.built_in if BUILT_IN in wanted else view.by_kernel for view in self.views)
+        shown = (
+            cell.kernel.name
+            for view in self.views
+            for cell in view.passed
+            if BUILT_IN not in wanted or cell.kernel.name in view.built_in
+        )
         devices = ((view.plan.environment.device or "").split(",")[0] for view in self.views)
-        return wanted <= {BUILT_IN, *devices, *(name for names in shown for name in names)}
+        return wanted <= {BUILT_IN, *devices, *shown}
 
     def _linked(self, text: str, path: Path) -> str:
         """With names for its images and its footnotes that are its own in the whole report."""
@@ -151,11 +178,11 @@ class Notes:
             quoted = self._value(placeholder)
         except LookupError as error:
             raise HarnessError(f"{place}: unknown placeholder {written}: {error}") from None
-        if quoted is None:
-            self.warnings.append(f"{place}: {written} has no result yet")
-        return quoted or Quoted(NO_RESULT)
+        if quoted.is_missing:
+            self.warnings.append(f"{place}: {written} has no result yet, and reads {quoted.text}")
+        return quoted
 
-    def _value(self, placeholder: str) -> Quoted | None:
+    def _value(self, placeholder: str) -> Quoted:
         parts = _PLACEHOLDER.fullmatch(placeholder)
         if not parts or parts[1] not in TRACKS:
             raise LookupError("write track.level.figure, as in {{cpu.o3.speedup@1000}}")
@@ -177,13 +204,13 @@ class Notes:
         for view, cell in found:
             if at not in (None, str(cell.size), cell.dtype):
                 continue
-            if cell.status == "disturbed":  # and another size's figure must not stand in for it
-                return Quoted(DISTURBED)
+            if cell.status in _WHY_NONE:  # and another size's figure must not stand in for it
+                return Quoted(_WHY_NONE[cell.status])
             if name == "ratio" and cell.slow_peer:
                 return Quoted(UNFAIR)
             if value := _read_out(view, cell, name):
                 return value
-        return None
+        return Quoted(NO_RESULT)
 
 
 def _is_meant_as_a_placeholder(text: str | None) -> bool:
@@ -200,7 +227,7 @@ def _sources_of(figures: list[Quoted]) -> str:
     """The commonest source is named for all, and any other with its own figures."""
     by_source = defaultdict(list)
     for one in figures:
-        if one.text not in (NO_RESULT, DISTURBED, UNFAIR):
+        if not one.is_missing:
             by_source[one.source].append(one.text.partition(" (")[0])
     if by_source.keys() <= {"measured"}:
         return ""
@@ -220,6 +247,12 @@ def _names(view: View, cell: Cell, first: str) -> list[str]:
     return [cell.kernel.name.lower(), *[f"o{cell.kernel.level}"] * is_first]
 
 
+def _doubt(how: Change, source: str) -> str:
+    if source == "modelled":
+        return "inside the model's error"
+    return "unsure" if how.is_unsure else how.verdict
+
+
 def _read_out(view: View, cell: Cell, name: str) -> Quoted | None:
     source = cell.status
     value = None
@@ -230,14 +263,16 @@ def _read_out(view: View, cell: Cell, name: str) -> Quoted | None:
     elif view.plan.study in ("ablation", "matmul"):
         row = view.panels[view.panel(cell)]
         base = row[max(0, row.index(cell) - 1) if name == "step" else 0]
-        if base.status == "disturbed":
-            return Quoted(DISTURBED)
+        if base.status in _WHY_NONE:
+            return Quoted(DISTURBED if base.status == "disturbed" else NO_RESULT)
         if speedup := view.speedup(cell, base):
             value, source = f"{figure(speedup[0])}×", speedup[1]
             assert base.timing and cell.timing
             how = change(base.timing, cell.timing)
-            if how.verdict == "within noise" and source == "measured" and base != cell:
-                doubts.insert(0, "unsure" if how.is_unsure else how.verdict)
+            if view.original_of(cell) == base:
+                doubts.insert(0, "the same code")
+            elif how.verdict == "within noise" and base != cell:
+                doubts.insert(0, _doubt(how, source))
     if not value:
         return None
     return Quoted(f"{value} ({', '.join(doubts)})" if doubts else f"{value}", source)

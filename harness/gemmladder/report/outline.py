@@ -14,6 +14,7 @@ from gemmladder.report.contents import Choice
 from gemmladder.report.layer_tables import latency_table, summary_table
 from gemmladder.report.listings import listings
 from gemmladder.report.notes import Notes
+from gemmladder.report.reasons import reasons
 from gemmladder.report.roofline import (
     is_worth_drawing,
     roofline_chart,
@@ -270,6 +271,8 @@ def _section(
             if view.passed:  # empty axes would say nothing
                 yield chart
             yield from map(Text, paragraphs(view))
+            if view.plan.study in ("ablation", "matmul") or view.chip:
+                yield from map(Text, reasons(view, views))
         if (in_counters if is_counts else in_section) and view.passed:
             yield Grid("", grid.table if view.is_counted else brief_table(view))
     if section.name == "levels":
@@ -309,4 +312,4 @@ def _profile(view: View, prefix: str, suffix: str) -> Iterator[Block]:
         heading = f"Engine timeline: {view.name(best)}, {dtype}"
         draw = partial(timeline_chart, layers[dtype], heading, view.whose)
         yield Chart(f"{prefix}_timeline{suffix}", heading, draw, view.whose)
-        yield Text(" ".join(layers[dtype].findings))
+        yield from map(Text, layers[dtype].findings)

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from gemmladder.report.sentences import listed, rivals
+from gemmladder.report.sentences import Step, rivals
 from gemmladder.report.tables import Table, Value
 from gemmladder.report.view import Cell, View
+from gemmladder.report.words import listed
 from gemmladder.results.records import result_key
 from gemmladder.results.store import Store
 from gemmladder.tracks import TRACKS
@@ -44,9 +45,37 @@ def _contests(views: Sequence[View]) -> Iterator[list[View]]:
 
 
 def _winner(contest: Sequence[View]) -> tuple[Cell, View] | None:
-    cells = [(cell, view) for view in contest for cell in view.cells]
-    best = fastest([cell for cell, view in cells if _can_headline(view, cell)])
-    return next(((cell, view) for cell, view in cells if cell is best), None)
+    """The fastest at the largest size from which no faster level is missing."""
+    every = [cell for view in contest for cell in view.cells]
+    able = [cell for view in contest for cell in view.cells if _can_headline(view, cell)]
+    leaders = []
+    while leader := fastest(able):
+        leaders.append(leader)
+        able = [cell for cell in able if cell.size < leader.size and cell.dtype == leader.dtype]
+    sure = (leader for leader in leaders if not _is_outrun(leader, every))
+    best = next(sure, leaders[0] if leaders else None)
+    return next(((cell, view) for view in contest for cell in view.cells if cell is best), None)
+
+
+def _is_outrun(leader: Cell, cells: Sequence[Cell]) -> bool:
+    """Whether a level with no time at its size beat it at the largest size that has both."""
+    timed = [cell for cell in cells if cell.timing and cell.dtype == leader.dtype]
+    own = {cell.size: cell for cell in timed if cell.kernel.name == leader.kernel.name}
+    present = {cell.kernel.name for cell in timed if cell.size == leader.size}
+    absent = {
+        cell.kernel.name: cell
+        for cell in sorted(timed, key=lambda cell: cell.size)
+        if cell.kernel.name not in present and cell.size in own
+    }
+    return any(Step(own[cell.size], cell).change.verdict == "faster" for cell in absent.values())
+
+
+def _untimed(contest: Sequence[View]) -> list[str]:
+    """The levels that might be the best, but have no time at any size."""
+    cells = [(view.name(cell), cell) for view in contest for cell in view.cells]
+    timed = {name for name, cell in cells if cell.timing}
+    lost = (name for name, cell in cells if cell.status in ("disturbed", "not run", "skipped"))
+    return [name for name in dict.fromkeys(lost) if name not in timed]
 
 
 def summary(views: Sequence[View], tracks: Iterable[str] = TRACKS) -> Table:
@@ -56,9 +85,9 @@ def summary(views: Sequence[View], tracks: Iterable[str] = TRACKS) -> Table:
         for contest in own:
             statuses = {cell.status for view in contest for cell in view.cells}
             if winner := _winner(contest):
-                rows.append(_summary_row(*winner))
-            elif reasons := sorted(statuses & {"disturbed", "extrapolated"}):
-                text = f"every time was {' or '.join(reasons)}"
+                rows.append(_summary_row(*winner, is_of_all=not _untimed(contest)))
+            elif reasons := sorted(statuses & {"disturbed", "extrapolated", "not run", "skipped"}):
+                text = f"every timing was {listed(reasons, 'or')}"
                 rows.append([contest[0].subject, text, *[None] * 5])
         if len(rows) == before:
             rows.append(
@@ -85,26 +114,29 @@ def _remarks(contest: Sequence[View]) -> Iterator[str]:
     best, view = _winner(contest) or (None, contest[0])
     if any(cell.status == "disturbed" for one in contest for cell in one.cells):
         yield f"The machine was busy, so {view.subject} times that it disturbed are left out."
+    failed = [one.name(cell) for one in contest for cell in one.cells if cell.status == "failed"]
+    if failed:
+        yield f"On the {view.subject}, {listed(failed)} failed."
     if not (best and best.timed):
         return
     if best.slow_peer:
-        yield best.slow_peer
+        yield f"At {view.size_text(best)}, {best.slow_peer}"
     beside = [one for one in view.panels[view.panel(best)] if one.timed and one is not best]
     beside = [one for one in beside if _can_headline(view, one)]
     where, name = f"On the {view.subject},", view.name(best)
     if tied := rivals(best, [one for one in beside if one.dtype == best.dtype]):
-        yield f"{where} {name} is not clearly faster than {listed(list(map(view.name, tied)))}."
+        yield f"{where} {name} is not clearly faster than {listed(map(view.name, tied), 'or')}."
     other = max(beside, key=lambda one: one.gflops, default=None)
     if other and other.dtype != best.dtype and other.gflops > best.gflops:
         speed = f"{figure(other.gflops)} GFLOP/s ({other.status})"
         yield f"{where} {view.name(other)} reaches {speed}, but in {other.dtype}."
-    bound = best.kernel.declares.get("ERROR_BOUND")
-    if (best.timed.peak_share or 0) > 1 and bound == "split":
-        yield f"{where} {name} passes the FMA units' peak because it uses the tensor cores."
-    elif (best.timed.peak_share or 0) > 1 and bound:
+    is_past_peak = (best.timed.peak_share or 0) > 1
+    if is_past_peak and best.kernel.declares.get("ERROR_BOUND") in ("split", "tf32"):
+        yield f"{where} {name} passes the FMA units' peak, and declares a tensor-core error bound."
+    elif best.does_fewer_flops:
         yield (
-            f"{where} {name} passes the peak because its speed counts the flops of the direct "
-            "method, and it does fewer."
+            f"{where} the speed of {name} counts the flops of the direct method. It does fewer, so "
+            "it can pass the peak."
         )
 
 
@@ -126,7 +158,7 @@ def _can_headline(view: View, cell: Cell) -> bool:
     return cell.status != "extrapolated" and not view.original_of(cell)
 
 
-def _summary_row(cell: Cell, view: View) -> list[Value]:
+def _summary_row(cell: Cell, view: View, is_of_all: bool) -> list[Value]:
     result, peer, limit, measured = "", "needs a GPU", "needs a GPU", cell.measured
     if (counted := cell.counters) and not cell.timed:
         result = f"{figure(counted.instructions_per_fma)} instructions an {counted.unit}"
@@ -142,7 +174,8 @@ def _summary_row(cell: Cell, view: View) -> list[Value]:
         if view.is_memory_bound:
             limit = f"{timed.bandwidth_share:.0%} of the bandwidth"
     source = cell.status + ", noisy" * bool(measured and measured.noisy)
-    return [view.subject, view.name(cell), view.panel(cell), result, peer, limit, source]
+    name = view.name(cell) if is_of_all else f"{view.name(cell)}, of those timed"
+    return [view.subject, name, view.panel(cell), result, peer, limit, source]
 
 
 def machines(views: Sequence[View]) -> Table:
@@ -169,11 +202,16 @@ def _levels(views: Sequence[View]) -> Iterator[tuple[View, Cell]]:
 
 
 def levels(views: Sequence[View]) -> Table:
-    ideas = {
-        view.name(cell): "Not written yet." if cell.status == "not written" else cell.kernel.idea
-        for view, cell in _levels(views)
-    }
+    ideas = {view.name(cell): _idea(view, cell) for view, cell in _levels(views)}
     return Table("Each level's idea", "", ["level", "idea"], [list(pair) for pair in ideas.items()])
+
+
+def _idea(view: View, cell: Cell) -> str:
+    """A starter's docstring begins with the level's name, which the table already has."""
+    if cell.status == "not written":
+        return "Not written yet."
+    title, _, rest = cell.kernel.idea.partition(". ")
+    return rest if rest and view.name(cell).endswith(f" {title.lower()}") else cell.kernel.idea
 
 
 def checks(views: Sequence[View], store: Store) -> Table:

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gemmladder.report import style
-from gemmladder.report.sentences import listed
 from gemmladder.report.view import Cell, View
+from gemmladder.report.words import listed
 from gemmladder.units import figure
 
 SAME_ROOF = 1.5  # measured peaks that are closer than this are one peak, measured twice
@@ -93,15 +93,20 @@ def roofline_sentence(view: View) -> str:
 
 def _without_traffic(view: View, points: list[RooflinePoint]) -> str:
     best = max(points, key=lambda point: point.gflops)
+    share = best.gflops / best.roof
     limit = "arithmetic" if best.roof == best.peak else "memory"
+    verdict = f"reaches {share:.0%} of the {limit} ceiling ({best.cell.status})"
+    if best.cell.does_fewer_flops:
+        verdict += ", counting the flops of the direct method"
+    elif share > 1 and limit == "memory":
+        verdict += ", so some of its operands must come from a cache"
     ceilings = "nominal" if view.plan.environment.device else "measured"
     return (
         f"The {ceilings} ceilings are {figure(best.peak)} GFLOP/s and {figure(best.bandwidth)} "
         f"GB/s, which balance at {figure(best.peak / best.bandwidth)} flops a byte. At "
         f"{view.size_text(best.cell)}, a kernel that moved each operand once would do "
-        f"{figure(best.intensity)}, so {limit} sets the limit. {view.name(best.cell)} reaches "
-        f"{best.gflops / best.roof:.0%} of it ({best.cell.status}). Each level's own traffic was "
-        "not measured, so there is no chart."
+        f"{figure(best.intensity)}, so {limit} would be its limit. {view.name(best.cell)} "
+        f"{verdict}. Each level's own traffic was not measured, so there is no chart."
     )
 
 

@@ -1,133 +1,179 @@
-"""What a study's results show, in words. They say what happened, and never why."""
+"""What a study's results show, in words. They say what happened, and `reasons.py` says why."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import combinations, pairwise
 from operator import attrgetter
+from typing import NamedTuple
 
+from gemmladder.report.caveats import caveats
 from gemmladder.report.counter_tables import MEASURES
 from gemmladder.report.noise import LEAST_MEASURED, Change, change, is_small
 from gemmladder.report.view import Cell, View, shape_text
+from gemmladder.report.words import listed, times
 from gemmladder.units import duration, figure, plural
 
-_BREAK = "\f"
-MOST_REASONS = 2  # for skipping. The appendix has them all
-
-
-def paragraphs(view: View) -> list[str]:
-    if view.is_counted:
-        found = _counted(view)
-    else:
-        readers = {"scaling": _scaling, "channels": _scaling, "threads": _threads, "sweep": _sweep}
-        readers |= {"cublas": _against_peer, "tiles": _against_peer}
-        found = readers.get(view.plan.study, _ablation)(view)
-    text = " ".join([*found, _BREAK, *_shared_code(view), *_other_dtypes(view), *_gaps(view)])
-    return [part.strip() for part in text.split(_BREAK) if part.strip()]
-
-
-def listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
-
-
-def _times(factor: float) -> str:
-    return f"{figure(factor)}×"
-
-
-def _change(before: Cell, after: Cell) -> Change:
-    assert before.timing and after.timing
-    return change(before.timing, after.timing)
-
-
+_BREAK = "\f"  # between paragraphs
 _speed = attrgetter("gflops")
 
 
+class Step(NamedTuple):
+    """From one level to a later one, under the same conditions."""
+
+    old: Cell
+    new: Cell
+
+    @property
+    def change(self) -> Change:
+        assert self.old.timing and self.new.timing
+        return change(self.old.timing, self.new.timing)
+
+
+def paragraphs(view: View) -> list[str]:
+    readers = {
+        "scaling": _scaling,
+        "channels": _scaling,
+        "threads": _threads,
+        "sweep": _sweep,
+        "cublas": _against_peer,
+        "tiles": _against_peer,
+    }
+    read = _counted if view.is_counted else readers.get(view.plan.study, _ablation)
+    text = " ".join([*read(view), _BREAK, *caveats(view)])
+    return [part.strip() for part in text.split(_BREAK) if part.strip()]
+
+
 def rivals(best: Cell, cells: Sequence[Cell]) -> list[Cell]:
-    """Those that it does not clearly beat, with itself."""
-    return [cell for cell in cells if _change(cell, best).verdict != "faster"]
+    """Return those that it does not clearly beat, with itself."""
+    return [cell for cell in cells if Step(cell, best).change.verdict != "faster"]
+
+
+def steps_among(cells: Sequence[Cell]) -> list[Step]:
+    """A level that goes back to an earlier dtype is a step from the last level in that."""
+    steps = []
+    for place, cell in enumerate(cells[1:], start=1):
+        alike = [one for one in cells[:place] if one.dtype == cell.dtype] or cells[:place]
+        steps.append(Step(alike[-1], cell))
+    return steps
+
+
+def _has_gaps(cells: Sequence[Cell]) -> bool:
+    """Whether something that has been written has no time, and so might be the fastest."""
+    return any(not cell.timed and cell.status != "not written" for cell in cells)
+
+
+def _source(view: View, *cells: Cell) -> str:
+    if any(cell.status == "extrapolated" for cell in cells):
+        return "extrapolated"
+    return "modelled" if view.is_modelled else "measured"
 
 
 def _ablation(view: View) -> Iterator[str]:
     for cells in view.panels.values():
         timed = [cell for cell in cells if cell.timed and not view.original_of(cell)]
-        if len(timed) > 1:
-            among = " among those timed" * any(not cell.timed for cell in cells)
-            where = f"At {view.size_text(timed[0])}"
-            where += f" in {timed[0].dtype}" * view.track.mixes_dtypes
-            yield f"{_BREAK}{where}, {_leaders(view, timed, among)}"
-            yield from _steps(view, timed)
+        if len(timed) < 2:
+            continue
+        where = f"At {view.size_text(timed[0])}"
+        if view.track.mixes_dtypes:
+            where += f" in {timed[0].dtype}"
+        yield f"{_BREAK}{where}, {_leaders(view, timed, _has_gaps(cells))}"
+        steps = steps_among(timed)
+        yield from _largest_gains(view, steps, _has_gaps(cells))
+        yield from _other_steps(view, steps)
 
 
-def _leaders(view: View, timed: list[Cell], among: str) -> str:
+def _leaders(view: View, timed: list[Cell], has_gaps: bool) -> str:
     """Levels that cannot be told apart lead together."""
+    lowest = timed[0]
     best = max(timed, key=_speed)
     assert best.timed
     tied = rivals(best, timed)
-    source = "extrapolated" if "extrapolated" in (timed[0].status, best.status) else best.status
-    gain = f", {_times(_change(timed[0], best).speedup)} the speed of {view.name(timed[0])}"
-    figures = f"{duration(best.timed.seconds)}{gain * (timed[0] not in tied)} ({source})"
+    time = duration(best.timed.seconds)
+    gain = f"{times(Step(lowest, best).change.speedup)} the speed of {view.name(lowest)}"
+    if lowest in tied:
+        figures = f"{time} ({best.status})"
+    elif _source(view, lowest, best) == best.status:
+        figures = f"{time}, {gain} ({best.status})"
+    else:
+        figures = f"{time} ({best.status}), about {gain} (extrapolated)"
+    among = " among those timed" if has_gaps else ""
     if len(tied) == 1:
         return f"{view.name(best)} is the fastest{among}: {figures}."
-    names = listed([view.name(cell) for cell in tied])
-    how = "too unsteady" if any(_change(cell, best).is_unsure for cell in tied) else "too close"
-    how = "too close for the model" if view.is_modelled else how
-    return f"{names} lead{among}, {how} to rank. Their best time is {figures}."
+    if view.is_modelled:
+        doubt = "too close for the model"
+    elif any(Step(cell, best).change.is_unsure for cell in tied):
+        doubt = "too unsteady"
+    else:
+        doubt = "too close"
+    names = listed(map(view.name, tied))
+    return f"{names} lead{among}, {doubt} to rank. Their best time is {figures}."
 
 
-def _steps(view: View, timed: list[Cell]) -> Iterator[str]:
-    steps = []
-    for place, cell in enumerate(timed[1:], start=1):
-        # A level that goes back to an earlier dtype is a step from the last level in that.
-        alike = [one for one in timed[:place] if one.dtype == cell.dtype] or timed[:place]
-        steps.append((view.name(alike[-1]), view.name(cell), _change(alike[-1], cell)))
-    if gains := [step for step in steps if step[2].verdict == "faster"]:
-        most = max(step[2].speedup for step in gains)
-        largest = [step for step in gains if is_small(most / step[2].speedup)]
-        (old, new, first), *others = largest
-        if any(step[2].speedup > most for step in steps):
-            yield f"The step from {old} to {new} is a clear gain: {_times(first.speedup)}."
-        elif others:
-            each = [f"from {old} to {new} ({_times(how.speedup)})" for old, new, how in largest]
-            yield f"The largest steps are {listed(each)}."
-        else:
-            yield f"The step from {old} to {new} gains most: {_times(most)}."
+def _from_to(view: View, step: Step) -> str:
+    return f"from {view.name(step.old)} to {view.name(step.new)}"
+
+
+def _speedup(view: View, step: Step, factor: float | None = None) -> str:
+    about = "about " if _source(view, *step) == "extrapolated" else ""
+    return about + times(factor or step.change.speedup)
+
+
+def _largest_gains(view: View, steps: list[Step], has_gaps: bool) -> Iterator[str]:
+    gains = [step for step in steps if step.change.verdict == "faster"]
+    if not gains or len(steps) == 1:  # a lone step's gain is the leader's
+        return
+    best = max(gains, key=lambda step: step.change.speedup)
+    most = best.change.speedup
+    largest = [step for step in gains if is_small(most / step.change.speedup)]
+    if has_gaps or any(step.change.speedup > most for step in steps):  # another may be larger
+        yield f"The step {_from_to(view, best)} is a clear gain: {_speedup(view, best)}."
+    elif largest[1:]:
+        each = (f"{_from_to(view, step)} ({_speedup(view, step)})" for step in largest)
+        yield f"The largest steps are {listed(each)}."
+    else:
+        yield f"The step {_from_to(view, best)} gains most: {_speedup(view, best)}."
+
+
+def _other_steps(view: View, steps: list[Step]) -> Iterator[str]:
     level = []
     unsure = []
-    for old, new, (speedup, verdict, _) in steps:
+    for step in steps:
+        speedup, verdict, _ = step.change
         if verdict == "slower":
-            yield f"{new} is slower than {old}, taking {_times(1 / speedup)} as long."
-        elif verdict != "faster" and is_small(speedup):
-            level.append((old, new))
+            longer = f"taking {_speedup(view, step, 1 / speedup)} as long"
+            yield f"{view.name(step.new)} is slower than {view.name(step.old)}, {longer}."
+        elif verdict != "faster" and max(speedup, 1 / speedup) <= LEAST_MEASURED:
+            level.append(_from_to(view, step))
         elif verdict != "faster":
-            unsure.append((old, f"{new} ({_times(speedup)})"))
-    if level:
-        difference = "clear" if view.is_modelled else "measurable"
-        yield f"{_the_steps(level)} {'make' if level[1:] else 'makes'} no {difference} difference."
-    if unsure:
-        doubt = "inside the model's error" if view.is_modelled else "too unsteady to rely on"
-        yield f"{_the_steps(unsure)} {'are' if unsure[1:] else 'is'} {doubt}."
-
-
-def _the_steps(steps: list[tuple[str, str]]) -> str:
-    if len(steps) == 1:
-        return "The step from {} to {}".format(*steps[0])
-    return f"The steps to {listed([new for _, new in steps])}"
+            unsure.append(f"{_from_to(view, step)} ({_speedup(view, step)})")
+    difference = "no clear difference" if view.is_modelled else "no measurable difference"
+    if level[1:]:
+        yield f"The steps {listed(level)} make {difference}."
+    elif level:
+        yield f"The step {level[0]} makes {difference}."
+    doubt = "inside the model's error" if view.is_modelled else "too unsteady to rely on"
+    if unsure[1:]:
+        yield f"The steps {listed(unsure)} are {doubt}."
+    elif unsure:
+        yield f"The step {unsure[0]} is {doubt}."
 
 
 def _scaling(view: View) -> Iterator[str]:
     curves = [[cell for cell in cells if cell.timed] for cells in view.by_kernel.values()]
     curves = list(filter(None, curves))
+    if not curves:
+        return
     for cells in curves:
         yield _curve(view, cells)
     crossings = [text for pair in combinations(curves, 2) for text in _crossings(view, *pair)]
     if view.peer:
         crossings += [text for cells in curves for text in _crossings_with_peer(view, cells)]
     yield from crossings
-    if not crossings and len(view.sizes) > 1 and all(cell.timed for cell in view.cells):
+    if not crossings and curves[1:] and view.sizes[1:] and not _has_gaps(view.cells):
         yield "No two curves clearly cross."
-    if quoted := {cell.status for cells in curves for cell in (cells[0], cells[-1])}:
-        source = "modelled" if view.is_modelled else "measured"
-        but = ", or extrapolated where they are marked ≈" if "extrapolated" in quoted else ""
-        yield f"These figures are {source}{but}."
+    source = _source(view)
+    if any(cell.status == "extrapolated" for cells in curves for cell in (cells[0], cells[-1])):
+        source += ", or extrapolated where they are marked ≈"
+    yield f"These figures are {source}."
 
 
 def _curve(view: View, cells: list[Cell]) -> str:
@@ -136,24 +182,20 @@ def _curve(view: View, cells: list[Cell]) -> str:
 
     first = cells[0]
     last = cells[-1]
-    unit = "channels" if view.plan.study == "channels" else ""
-    start = f"{first.size} {unit}" if unit else f"size {first.size}"
+    start = f"{first.size} channels" if view.plan.study == "channels" else f"size {first.size}"
     speed = marked(first, figure(view.rate(first.timed)))
     text = f"{view.name(first)} does {speed} {view.rate_unit} at {start}"
     if last is not first:
         text += f" and {marked(last, figure(view.rate(last.timed)))} at {last.size}"
     if last.ratio:
-        text += f", where it has {marked(last, _times(last.ratio))} the speed of {view.peer}"
+        text += f", where it has {marked(last, times(last.ratio))} the speed of {view.peer}"
     return f"{text}."
 
 
 def _crossings(view: View, first: list[Cell], second: list[Cell]) -> Iterator[str]:
-    pairs = ((a, b) for a in first for b in second if a.size == b.size)
-    leads = [
-        (a.size, verdict)
-        for a, b in pairs
-        if (verdict := _change(a, b).verdict) in ("faster", "slower")
-    ]
+    steps = [Step(a, b) for a in first for b in second if a.size == b.size]
+    verdicts = [(step.new.size, step.change.verdict) for step in steps]
+    leads = [(size, verdict) for size, verdict in verdicts if verdict in ("faster", "slower")]
     yield from _overtakes(leads, view.name(second[0]), view.name(first[0]))
 
 
@@ -168,7 +210,7 @@ def _crossings_with_peer(view: View, cells: list[Cell]) -> Iterator[str]:
         for size, ends in intervals
         if ends and not ends[0] <= 1 <= ends[1]
     ]
-    yield from _overtakes(leads, view.name(cells[0]) if cells else "", str(view.peer))
+    yield from _overtakes(leads, view.name(cells[0]), str(view.peer))
 
 
 def _overtakes(leads: Sequence[tuple[int, str]], one: str, other: str) -> Iterator[str]:
@@ -180,22 +222,32 @@ def _overtakes(leads: Sequence[tuple[int, str]], one: str, other: str) -> Iterat
 
 def _threads(view: View) -> Iterator[str]:
     for cells in view.by_kernel.values():
-        if len(timed := [cell for cell in cells if cell.timed and not view.original_of(cell)]) > 1:
+        timed = [cell for cell in cells if cell.timed and not view.original_of(cell)]
+        if len(timed) > 1:
+            fewest = timed[0]
+            most = timed[-1]
+            gain = times(most.gflops / fewest.gflops)
             yield (
-                f"On {plural(timed[-1].threads, 'thread')} {view.name(timed[0])} has "
-                f"{_times(_speed(timed[-1]) / _speed(timed[0]))} its speed on {timed[0].threads}."
+                f"On {plural(most.threads, 'thread')} {view.name(most)} has {gain} its speed on "
+                f"{plural(fewest.threads, 'thread')} ({_source(view, fewest, most)})."
             )
 
 
 def _against_peer(view: View) -> Iterator[str]:
-    if view.plan.study == "cublas" and any(cell.ratio for cell in view.cells):
-        source = "modelled" if view.is_modelled else "measured"
-        yield f"Each level's speed is given as a share of {view.peer}'s, and both are {source}."
+    if view.plan.study != "cublas" or not any(cell.ratio for cell in view.cells):
+        return
+    yield f"Each level's speed is given as a share of {view.peer}'s, and both are {_source(view)}."
     for cells in view.by_kernel.values():
-        shares = [f"{c.ratio:.0%} at {c.size}" for c in cells if c.ratio]
-        if shares and view.plan.study == "cublas":
-            yield (f"In {cells[0].dtype}, {view.name(cells[0])} has {listed(shares)}.")
+        if shares := [_share(cell) for cell in cells if cell.ratio]:
+            yield f"In {cells[0].dtype}, {view.name(cells[0])} has {listed(shares)}."
             yield from _errors(view, cells[-1])
+
+
+def _share(cell: Cell) -> str:
+    assert cell.ratio
+    percent = f"{cell.ratio:.0%}" if cell.ratio >= 0.1 else f"{figure(100 * cell.ratio)}%"
+    source = " (extrapolated)" if cell.status == "extrapolated" else ""
+    return f"{percent} at {cell.size}{source}"
 
 
 def _errors(view: View, cell: Cell) -> Iterator[str]:
@@ -205,7 +257,8 @@ def _errors(view: View, cell: Cell) -> Iterator[str]:
         return
     if rated.error_ulps is None or rated.peer.error_ulps is None:
         return
-    own, of_peer = figure(rated.error_ulps), figure(rated.peer.error_ulps)
+    own = figure(rated.error_ulps)
+    of_peer = figure(rated.peer.error_ulps)
     if cell.estimated:
         yield (
             f"In the emulator at {shape_text(cell.estimated.counters.shape)}, its error is {own} "
@@ -216,105 +269,57 @@ def _errors(view: View, cell: Cell) -> Iterator[str]:
 
 
 def _settings(cell: Cell) -> str:
-    return listed([f"{name}={value}" for name, value in cell.kernel.parameters.items()])
+    return listed(f"{name}={value}" for name, value in cell.kernel.parameters.items())
 
 
 def _sweep(view: View) -> Iterator[str]:
     for cells in view.by_kernel.values():
         for size in view.sizes:
-            timed = sorted((cell for cell in cells if cell.timed and cell.size == size), key=_speed)
-            if len(timed) > 1:
-                *others, best = timed
-                tied = sum(_change(cell, best).verdict != "faster" for cell in others)
-                source = "modelled" if view.is_modelled else "measured"
-                yield (
-                    f"{_BREAK}At size {size}, {view.name(best)} is fastest with {_settings(best)}. "
-                    f"That has {_times(_speed(best) / _speed(others[0]))} the speed of the slowest "
-                    f"choice, {_settings(others[0])} ({source})."
-                )
-                if not tied:
-                    yield "It is clearly ahead of every other choice."
-                else:
-                    yield f"It is not clearly ahead of {tied} of the other {len(others)}."
+            yield _BREAK
+            yield from _best_choice(view, [cell for cell in cells if cell.size == size])
+
+
+def _best_choice(view: View, choices: list[Cell]) -> Iterator[str]:
+    timed = sorted((cell for cell in choices if cell.timed), key=_speed)
+    if len(timed) < 2:
+        return
+    *others, best = timed
+    worst = others[0]
+    among = f" of the {len(timed)} choices that were timed" if _has_gaps(choices) else ""
+    yield (
+        f"At size {best.size}, the best time{among or ' of ' + view.name(best)} is with "
+        f"{_settings(best)}. That has {times(best.gflops / worst.gflops)} the speed of the "
+        f"slowest, {_settings(worst)} ({_source(view, worst, best)})."
+    )
+    tied = len(rivals(best, others))
+    if not tied:
+        yield "It is clearly ahead of the rest of them." if among else "It is clearly the best."
+    elif tied == len(others):
+        yield "It is not clearly ahead of any of the others."
+    else:
+        yield f"It is not clearly ahead of {tied} of the other {len(others)}."
 
 
 def _counted(view: View) -> Iterator[str]:
     cells = [cell for cell in view.cells if cell.counters and cell.size == view.sizes[-1]]
-    is_sweep = view.plan.study == "sweep"
-    for name, measure in list(MEASURES.items())[:3] if len(cells) > 1 else ():
+    if len(cells) < 2:
+        return
+    for name, measure in list(MEASURES.items())[:3]:
         values = [measure(cell.counters) for cell in cells if cell.counters]
-        if is_sweep:
+        if view.plan.study == "sweep":
             yield f"The candidates' {name} run from {figure(min(values))} to {figure(max(values))}."
-            continue
-        steps = [
-            (old / new, a, b)
-            for (a, old), (b, new) in pairwise(zip(cells, values, strict=True))
-            if old and new
-        ]
-        if steps and (most := max(steps, key=lambda step: step[0]))[0] > 1.05:
-            yield (
-                f"From {view.name(most[1])} to {view.name(most[2])}, {name} fall most: by "
-                f"{_times(most[0])}."
-            )
-        for factor, before, after in steps:
-            if factor < 0.95:
-                yield (
-                    f"{view.name(after)} has {_times(1 / factor)} the {name} of "
-                    f"{view.name(before)}."
-                )
-    if cells:
-        yield f"These are counts at {view.sizes[-1]}, and not times."
-
-
-def _shared_code(view: View) -> Iterator[str]:
-    for cells in view.by_kernel.values():
-        originals = {cell.size: other for cell in cells if (other := view.original_of(cell))}
-        if originals:
-            yield (
-                f"At {listed(list(map(str, originals)))}, {view.name(cells[0])} runs the code of "
-                f"{view.name(originals[min(originals)])}, so the two are not ranked."
-            )
-
-
-def _other_dtypes(view: View) -> Iterator[str]:
-    usual = view.cells[0].dtype
-    others = {view.name(cell): cell.dtype for cell in view.passed if cell.dtype != usual}
-    if others and not view.track.mixes_dtypes and view.plan.study in ("ablation", "scaling"):
-        for dtype in dict.fromkeys(others.values()):
-            names = [name for name in others if others[name] == dtype]
-            yield f"The operands of {listed(names)} are {dtype}, not {usual}."
-        if not view.is_counted:
-            yield f"Each ratio is to {view.peer} in the level's own dtype."
-
-
-def _gaps(view: View) -> Iterator[str]:
-    words = {
-        "failed": "Failed",
-        "not written": "Not written yet",
-        "skipped": "Skipped",
-        "not run": "Not run",
-    }
-    for status, word in words.items():
-        if names := list(
-            dict.fromkeys(view.name(c, True) for c in view.cells if c.status == status)
-        ):
-            yield f"{word}: {listed(names)}."
-    reasons = defaultdict(list)
-    for cell in view.cells:
-        if cell.status == "skipped":
-            reasons[cell.note.removeprefix(f"{cell.kernel.name} ")].append(cell)
-    for reason, cells in list(reasons.items())[:MOST_REASONS]:
-        names = list(dict.fromkeys(map(view.name, cells)))
-        if reason == cells[0].note:
-            yield reason
         else:
-            yield f"{'Each' if names[1:] and len(reasons) == 1 else names[0]} {reason}"
-    if disturbed := [cell for cell in view.cells if cell.status == "disturbed"]:
-        count = f"{len(disturbed)} of the {len(view.cells)} times"
-        yield (
-            f"The machine was busy, so {'the times' if disturbed == view.cells else count} here "
-            "cannot be trusted and are left out. Run the study again when it is quiet."
-        )
-    yield from [cell.slow_peer for cell in view.cells if cell.slow_peer][:1]
-    if view.stale:
-        yield f"Stale, since edited after these results: {listed(sorted(view.stale))}."
+            yield from _counted_steps(view, name, list(zip(cells, values, strict=True)))
+    yield f"These are counts at {view.sizes[-1]}, and not times."
+
+
+def _counted_steps(view: View, name: str, counts: list[tuple[Cell, float]]) -> Iterator[str]:
+    falls = [(old / new, a, b) for (a, old), (b, new) in pairwise(counts) if old and new]
+    if not falls:
+        return
+    most, before, after = max(falls, key=lambda fall: fall[0])
+    if most > LEAST_MEASURED:
+        yield f"From {view.name(before)} to {view.name(after)}, {name} fall most: by {times(most)}."
+    for factor, before, after in falls:
+        if 1 / factor > LEAST_MEASURED:
+            yield f"{view.name(after)} has {times(1 / factor)} the {name} of {view.name(before)}."

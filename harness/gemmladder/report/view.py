@@ -86,6 +86,11 @@ class Cell(NamedTuple):
         return self.measured.same_code_as if self.measured else None
 
     @property
+    def does_fewer_flops(self) -> bool:
+        """Than the direct method, whose flops its speed counts."""
+        return self.kernel.declares.get("ERROR_BOUND") in ("strassen", "winograd", "winograd4")
+
+    @property
     def gflops(self) -> float:
         return self.timed.gflops if self.timed else 0
 

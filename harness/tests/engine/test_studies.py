@@ -145,7 +145,7 @@ def test_the_report_is_written_when_everything_fails(kernel):
     points("all", status=1)
     for name in ("ablation", "scaling", "threads", "sweep"):
         assert {row["source"] for row in table(name)} == {"failed"}
-    assert "Failed: O0 wrong." in Path("report/out/report.md").read_text()
+    assert "O0 wrong failed, so it has no time." in Path("report/out/report.md").read_text()
     assert not list(Path("report/out").glob("*.svg"))
 
 

@@ -12,7 +12,9 @@ import pytest
 from matplotlib.figure import Figure
 
 from gemmladder.kernels.kernel import code_at
+from gemmladder.report.reasons import reasons
 from gemmladder.report.style import fonts_for
+from gemmladder.report.view import View
 from gemmladder.results.outcomes import Failed, Failure, Measured, Peer
 from gemmladder.results.records import Environment, Machine, Plan, PlannedPoint, Timing
 from gemmladder.results.store import Store
@@ -64,10 +66,12 @@ def test_the_words_follow_the_data():
     text = report()
     for sentence in (
         "O5 f is the fastest among those timed: 5.00 ms, 20.0× the speed of O0 a (measured).",
-        "The step from O0 a to O1 b gains most: 10.0×.",
+        "The step from O0 a to O1 b is a clear gain: 10.0×.",
         "O2 c is slower than O1 b, taking 2.00× as long.",
         "The step from O2 c to O3 d makes no measurable difference.",
-        "Failed: O4 e.",
+        "O4 e failed, so it has no time.",
+        "On the CPU, O4 e failed.",
+        "O2 c is not clearly faster than O1 b here. The profiles of the two do not show why.",
         "O5 f overtakes O1 b between 10 and 100.",
         "There are no GPU results. `gemmladder all --track gpu`",
         "### 1.2 Ablation",
@@ -184,13 +188,66 @@ def test_a_disturbed_time_is_never_shown_and_a_large_gap_is_never_noise():
     Path("report/notes").mkdir()
     Path("report/notes/summary.md").write_text("It takes {{cpu.o2.time}}, {{cpu.o1.step}}.")
     text = report()
-    assert "| CPU | O1 b |" in text
+    assert "| CPU | O1 b, of those timed |" in text
     assert "The step from O0 a to O1 b (2.40×) is too unsteady to rely on." in text
     assert "It takes (disturbed), 2.40× (unsure)." in text
     assert "O0 a and O1 b lead among those timed, too unsteady to rank." in text
     assert "On the CPU, O1 b is not clearly faster than O0 a." in text
     assert "noise" not in text
     assert "7.77" not in text + Path("report/out/cpu_ablation.svg").read_text()
+
+
+def test_a_level_is_not_called_best_at_a_size_where_a_faster_one_has_no_time():
+    ablation = {"o0_a": {8: 9, 16: 90}, "o1_b": {8: 3, 16: 30}, "o2_c": {8: 1, 16: 10}}
+    store("report/results", {"ablation": ablation, "scaling": {"o1_b": {8: 3, 64: 900}}})
+    assert "| CPU | O2 c | M = N = K = 16," in report("--sections", "summary")
+    for path in Path("report/results").rglob("timing-o2*"):
+        if json.loads(path.read_text())["shape"]["m"] == 16:
+            amend(path.name, disturbed=True)
+    Path("report/notes").mkdir()
+    Path("report/notes/summary.md").write_text(
+        "<!-- only with built-in o2_c -->Ours takes {{cpu.o2.time}}.\n"
+        "<!-- only with built-in o2_c -->At first it took {{cpu.o2.time@8}}."
+    )
+    amend("plan-*", built_in=["o2_c"])
+    text = report("--sections", "summary,ablation")
+    assert "| CPU | O2 c | M = N = K = 8," in text
+    assert "a time at 16 cannot be trusted" in text
+    assert "Ours takes" not in text and "At first it took 1.00 ms." in text
+
+
+def sampled(share=0.9, **counts):
+    loop = {"vector_bits": 512, "lanes": 16, "precision": "float32", "share": share}
+    loop |= {"fmas": 0, "multiplies": 4, "adds": 4, "loads": 6, "stores": 1}
+    loop |= {"gathers": 0, "spills": 0, "instructions": []} | counts
+    places = {"compiled kernel": 1.0}
+    return {"samples": 200, "host_vector_bits": 512, "hot_loop": loop, "time_by_place": places}
+
+
+FUSED = {"fmas": 4, "multiplies": 0, "adds": 0}
+
+
+@pytest.mark.parametrize(
+    ("peak_share", "loop", "reason"),
+    [
+        (0.1, {"lanes": 1, "vector_bits": 0}, "has no SIMD, where O0's takes 16 values"),
+        (0.1, {"share": 0.4}, "only about 40% of its time in its inner loop, where O0 spends 90%"),
+        (0.1, {}, "the same work, on 16 values at a time: 6 loads and 1 store for 4 multipl"),
+        (0.1, FUSED, "has 4 arithmetic instructions where O0's takes 8 .* about 20% of the time"),
+        (0.45, FUSED, "do not show why"),  # then the arithmetic may well have been the limit
+        (0.1, FUSED | {"loads": 2}, "do not show why"),  # it saves loads too
+        (0.9, {}, "O0 already runs at 90% of the FMA peak"),
+    ],
+)
+def test_the_reason_for_no_gain_is_read_from_the_two_inner_loops(peak_share, loop, reason):
+    store("report/results", {"ablation": {"o0_a": {8: 10}, "o1_b": {8: 10}}})
+    amend("timing-*", sampling=sampled(), peak_gflops=outcome(8, 10).gflops / peak_share)
+    amend("timing-*", cores_used=1)
+    amend("timing-o1*", sampling=sampled(**loop))
+    results = Store(Path("report/results"))
+    (view,) = (View.of(plan, results) for plan in results.plans.values())
+    (paragraph,) = reasons(view, [view])
+    assert re.match(f"O1 b is not clearly faster than O0 a here. .*{reason}", paragraph)
 
 
 def test_levels_are_not_ranked_by_drift_or_against_their_own_code():
@@ -263,7 +320,7 @@ def test_machines_stay_apart_and_an_edit_makes_results_stale():
     store("two", {"ablation": {"o0_a": {8: 3}, "o1_b": {8: 1}}}, cpu="Second CPU")
     write_kernel(Path("o1_b.py"), MATMUL + "# edited")
     text = report("--results", "one", "--results", "two")
-    assert re.findall(r"gains most: ([\d.]+)", text) == ["2.00", "3.00"]
+    assert re.findall(r"([\d.]+)× the speed of O0", text) == ["2.00", "3.00"]
     assert "O1 b (stale)" in Path("report/out/cpu_ablation_2.svg").read_text()
     assert "O0 a (stale)" not in text
 

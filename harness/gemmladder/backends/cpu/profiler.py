@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from gemmladder.backends.cpu.session import CpuSession
 
 SAMPLING_SECONDS = 1.0
-BRIEF_SECONDS = 0.1  # enough to find the hottest loop
+BRIEF_SECONDS = 0.2  # enough to find the hottest loop
 LONGEST_BRIEF_CALL = 0.4  # seconds, since a sampling takes at least one whole call
 
 
@@ -57,12 +57,12 @@ class CpuProfiler(Profiler):
         is_product = self.session.operation.unit == "FMA"
         return Explanation(sampled, list(findings(sampled, is_product, point.kernel.code.family)))
 
-    def brief_sampling(self, point: Point, timed: Measured) -> Sampling | None:
+    def brief_sampling(self, point: Point, timed: Measured, seconds: float) -> Sampling | None:
         on_one_thread = timed.seconds * max(1, timed.cores_used or point.threads)
         if timed.disturbed or on_one_thread > LONGEST_BRIEF_CALL:
             return None
         with suppress(KernelFailed):  # the timer's signal may upset it, and its time still stands
-            return self._summarised(self.sample(point.shape, BRIEF_SECONDS))
+            return self._summarised(self.sample(point.shape, min(seconds, BRIEF_SECONDS)))
         return None
 
     def sample(self, shape: Shape, seconds: float = SAMPLING_SECONDS) -> Samples:

@@ -158,25 +158,3 @@ __device__ Place place_of(int n, Place corner) {
     return {corner.y + 16 * warp + lane / 4 + n / 2 % 2 * 8,
             corner.x + lane % 4 * 2 + n / 4 * 8 + n % 2};
 }
-
-__device__ void store_sums(float* c, int M, int N, Place corner, const Sums& sums) {
-    const bool is_whole = corner.x + TILE_N <= N && N % 2 == 0 && size_t(c) % 8 == 0;
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-        const Place first = place_of(2 * half, corner);
-        if (first.y >= M) return;
-        float* row = c + size_t(first.y) * N + first.x;
-        const float* pairs = sums + 2 * half;
-        if (is_whole) {
-#pragma unroll
-            for (int x = 0; x < TILE_N; x += 8)
-                *reinterpret_cast<float2*>(row + x) = {pairs[x / 2], pairs[x / 2 + 1]};
-        } else {
-#pragma unroll
-            for (int x = 0; x < TILE_N; x += 8) {
-                if (first.x + x < N) row[x] = pairs[x / 2];
-                if (first.x + x + 1 < N) row[x + 1] = pairs[x / 2 + 1];
-            }
-        }
-    }
-}

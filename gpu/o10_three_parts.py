@@ -18,7 +18,7 @@ NEIGHBOURS = 4  # values that one thread splits
 
 
 def gemm(a: cp.ndarray, b: cp.ndarray, c: cp.ndarray) -> None:
-    if is_thin(c):
+    if is_thin(a, b):
         multiply_thin(a, b, c)
         return
     tile = choose_tile(TILES, *c.shape)

@@ -20,7 +20,7 @@ PADDING = 256  # of the peaks: as far as a cluster's tiles can reach past an edg
 
 
 def gemm(a: cp.ndarray, b: cp.ndarray, c: cp.ndarray) -> None:
-    if is_thin(c):
+    if is_thin(a, b):
         multiply_thin(a, b, c)
         return
     tile = choose_tile(TILES, *c.shape)

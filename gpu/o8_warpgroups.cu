@@ -32,6 +32,28 @@ __device__ void start_products(Sums& totals, const Stage& stage, int top) {
     commit_products();
 }
 
+__device__ void store_sums(float* c, int M, int N, Place corner, const Sums& sums) {
+    const bool is_whole = corner.x + TILE_N <= N && N % 2 == 0 && size_t(c) % 8 == 0;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+        const Place first = place_of(2 * half, corner);
+        if (first.y >= M) return;
+        float* row = c + size_t(first.y) * N + first.x;
+        const float* pairs = sums + 2 * half;
+        if (is_whole) {
+#pragma unroll
+            for (int x = 0; x < TILE_N; x += 8)
+                *reinterpret_cast<float2*>(row + x) = {pairs[x / 2], pairs[x / 2 + 1]};
+        } else {
+#pragma unroll
+            for (int x = 0; x < TILE_N; x += 8) {
+                if (first.x + x < N) row[x] = pairs[x / 2];
+                if (first.x + x + 1 < N) row[x + 1] = pairs[x / 2 + 1];
+            }
+        }
+    }
+}
+
 __device__ Place corner_of(int tile, int N) {
     const int tiles_across = (N + TILE_N - 1) / TILE_N;
     return {tile / tiles_across * TILE_M, tile % tiles_across * TILE_N};

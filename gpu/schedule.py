@@ -34,7 +34,12 @@ def multiprocessors() -> int:
 
 def choose_tile(tiles: Sequence[Tile], M: int, N: int) -> Tile:
     """A large tile reuses more. Half of it is better only while twice as many can run at once."""
-    return next((tile for tile in tiles if 2 * tile.blocks(M, N) > multiprocessors()), tiles[-1])
+    for tile in tiles:
+        if tile.rows >= M:  # a second block below it would have no rows
+            tile = tile._replace(cluster=1)
+        if 2 * tile.blocks(M, N) > multiprocessors():
+            return tile
+    return tiles[-1]
 
 
 def multiply(

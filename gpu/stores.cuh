@@ -26,12 +26,37 @@ __device__ void send_box(const Box& box, const TensorMap& map, Place corner, int
                  : "memory");
 }
 
+// TMA's swizzle moves each 16 bytes of a row by the row's number.
+__device__ float& at(Box& box, int row, int column) { return box.values[row][column ^ row % 8 * 4]; }
+
+// Two neighbouring rows would meet in the same banks, so odd rows fill the box's halves in the
+// other order.
+__device__ void fill_box(Box& box, const float* sums) {
+#pragma unroll
+    for (int n = 0; n < BOX_SUMS; n += 2) {
+        const Place place = place_of(n, {0, 0});
+        const bool is_odd = place.y % 2;
+        const int column = is_odd ? place.x ^ BOX_COLUMNS / 2 : place.x;
+        const int twin = n ^ BOX_SUMS / 2;
+        const float2 pair = {is_odd ? sums[twin] : sums[n], is_odd ? sums[twin + 1] : sums[n + 1]};
+        reinterpret_cast<float2&>(at(box, place.y % BOX_ROWS, column)) = pair;
+    }
+}
+
+// Where TMA cannot, the warp stores the box itself, with its lanes along a row.
+__device__ void store_box(Box& box, Output c, Place corner, int slice) {
+    const int lane = threadIdx.x % 32;
+    const int rows_inside = corner.x + lane < c.N ? c.M - corner.y : 0;
+    float* target = c.values + (size_t(slice) * c.M + corner.y) * c.N + corner.x + lane;
+#pragma unroll
+    for (int row = 0; row < BOX_ROWS; ++row, target += c.N) {
+        const float value = at(box, row, lane);
+        if (row < rows_inside) *target = value;
+    }
+}
+
 // The warpgroup's rows start at `corner`.
 __device__ void store_tile(Boxes& boxes, Output c, int slice, Place corner, const Sums& sums) {
-    if (!c.has_map) {
-        store_sums(c.values + size_t(slice) * c.M * c.N, c.M, c.N, corner, sums);
-        return;
-    }
     const int warp = threadIdx.x / 32;
     const bool is_sender = threadIdx.x % 32 == 0;
 #pragma unroll
@@ -39,18 +64,14 @@ __device__ void store_tile(Boxes& boxes, Output c, int slice, Place corner, cons
         Box& box = boxes[warp][number % 2];
         if (is_sender) asm volatile("cp.async.bulk.wait_group.read 1;" ::: "memory");
         __syncwarp();
-#pragma unroll
-        for (int n = 0; n < BOX_SUMS; n += 2) {
-            const Place place = place_of(n, {0, 0});
-            const int row = place.y % BOX_ROWS;
-            const int swizzled = place.x ^ (row % 8 * 4);
-            const float* pair = &sums[number * BOX_SUMS + n];
-            *reinterpret_cast<float2*>(&box.values[row][swizzled]) = {pair[0], pair[1]};
-        }
+        fill_box(box, &sums[number * BOX_SUMS]);
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // lets TMA see those stores
         __syncwarp();
-        const int top = corner.y + warp % 4 * BOX_ROWS;
-        if (is_sender) send_box(box, c.map, {top, corner.x + number * BOX_COLUMNS}, slice);
+        const Place place = {corner.y + warp % 4 * BOX_ROWS, corner.x + number * BOX_COLUMNS};
+        if (!c.has_map)
+            store_box(box, c, place, slice);
+        else if (is_sender)
+            send_box(box, c.map, place, slice);
     }
 }
 

@@ -81,10 +81,27 @@ def test_hopper_level_is_right_on_ragged_shapes(monkeypatch, level):
 
 @pytest.mark.parametrize("level", OF_HOPPER[1:], ids=lambda path: path.stem)
 def test_top_level_fills_the_chip_with_smaller_tiles_or_slices_of_k(monkeypatch, level):
-    for shape in (130, 300, 70), (100, 270, 70), (65, 130, 70), (40, 70, 4100), (20, 72, 4100):
+    for shape in (130, 300, 70), (100, 270, 70), (65, 130, 70), (70, 70, 2100), (20, 72, 3100):
         tally = multiply(monkeypatch, level, "sm_90", 8, shape)
         (product,) = (launch for launch in tally.launches if launch["name"] == "gemm")
         assert 4 < product["grid"][0] <= 8
+
+
+def test_no_cluster_is_taller_than_a_short_product_needs(monkeypatch):
+    tally = multiply(monkeypatch, LADDER[9], "sm_90", 2, (128, 512, 64))
+    assert sum(tally.lines.values(), Counter())["fmas"] == 128 * 512 * 64
+
+
+def test_few_rows_leave_a_large_operand_unsplit(monkeypatch):
+    tally = multiply(monkeypatch, LADDER[10], "sm_90", 132, (33, 515, 510))
+    assert [launch["name"] for launch in tally.launches] == ["gemm", "add_slices"]
+
+
+def test_rows_that_do_not_suit_tma_are_stored_coalesced(monkeypatch):
+    tally = multiply(monkeypatch, LADDER[9], "sm_90", 2, (128, 255, 64))
+    counts = sum(tally.lines.values(), Counter())
+    assert counts["global_store_sectors"] <= 128 * 8 * 5  # each run of 32 floats touches five
+    assert counts["shared_store_wavefronts"] == counts["shared_store_fewest"] > 0
 
 
 def test_a_cluster_reads_each_tile_of_b_once(monkeypatch):

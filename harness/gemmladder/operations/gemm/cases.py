@@ -60,6 +60,8 @@ RECURSIVE = [
 
 # For a kernel that declares the split bound: sums in which tensor cores' truncations would pile up.
 LONG_SUMS = [Case(GemmShape(67, 65, 2047), data) for data in (inputs.positive, inputs.lopsided)]
+# Such a kernel may also leave a large operand whole, if the other one is too thin to repay a split.
+SKINNY = [Case(shape, inputs.signed) for shape in _shapes("17x521x515 521x17x515")]
 
 # An emulated GPU does a few million FMAs in a tenth of a second, so long axes come one at a time.
 _EMULATED = _shapes("2x3x5 31x37x41 64 67x64x64 64x68x64 64x64x69 96x48x192 136x152x72 259x267x19")
@@ -71,7 +73,7 @@ FILLING = [
     Case(GemmShape(1411, 1541, 35), inputs.signed),
 ]
 # More tiles than an H100 has multiprocessors, so that a persistent block takes a second.
-SECOND_TILES = GemmShape(17_000, 17, 130)
+SECOND_TILES = GemmShape(17_000, 100, 130)
 
 # Thin enough for the interpreter, and long enough for several tiles on each axis in turn.
 THIN = [Case(shape, inputs.integers) for shape in _shapes("2 9x10x11 2x3x1100 530x3x2 3x1100x2")]

@@ -40,7 +40,7 @@ class Gemm(Operation):
         else:
             usual = cases.gpu_stages(rng, dtype, scope.pace == "device")
         if scope.declares.get("ERROR_BOUND") == "split" and dtype == "float32":
-            usual.insert(1, Stage(cases.LONG_SUMS))
+            usual.insert(1, Stage(cases.LONG_SUMS + cases.SKINNY))
         if "ARCH" in scope.declares and scope.pace == "interpreter":
             usual.append(Stage([Case(cases.SECOND_TILES, inputs.integers, dtype)]))
         stages = [usual[0], *cases.own_stages(scope.numbers(), dtype), *usual[1:]]

@@ -8,6 +8,10 @@ validation:
 hooks: [tools/manual_links.py]
 not_in_nav: /source/
 extra_css: [manual.css]
+extra_javascript: [manual.js]
+plugins:
+  - search:
+      separator: '[\s(),=]+' # not dashes, so that a flag is one word
 theme:
   name: readthedocs
   highlightjs: false # it would be fetched from the network

@@ -5,6 +5,7 @@ docs/, so each linked file or folder gets a page under source/. The Markdown fil
 become pages too, so that their links are checked. A link to nothing is left for MkDocs to report.
 """
 
+import json
 import os
 import re
 from pathlib import Path
@@ -38,6 +39,14 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
                 text = re.sub(rf"(?<=\]\(){re.escape(link)}(?=[)#])", new_link, text)
         page.content_string = text
     return files
+
+
+def on_post_build(config: MkDocsConfig) -> None:
+    """Take the pages of source out of the search, where they would crowd out the manual's own."""
+    path = Path(config.site_dir, "search", "search_index.json")
+    index = json.loads(path.read_text(encoding="utf-8"))
+    index["docs"] = [one for one in index["docs"] if not one["location"].startswith("source/")]
+    path.write_text(json.dumps(index), encoding="utf-8")
 
 
 def _place_in_site(target: Path, files: Files, config: MkDocsConfig) -> str:

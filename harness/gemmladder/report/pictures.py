@@ -155,6 +155,8 @@ def _about_the_request(request: WarpRequest) -> str:
         f"{plural(request.cost, unit)}, {verdict} (counted). Each box is a word, with the number "
         "of the lane that asks for it. Rows that no lane touches are left out."
     )
+    if request.is_matrix:
+        text += " It is an ldmatrix, so a lane names a row, and the warp shares out its values."
     if request.lanes_together < len(request.offsets):
         text += (
             f" It is served {request.lanes_together} lanes at a time, and only those can conflict."

@@ -7,15 +7,18 @@ import math
 from collections.abc import Iterator, Sequence
 
 from gemmladder.backends.cpu.hot_loop import BLAS, INTERPRETER
+from gemmladder.report.noise import is_small
 from gemmladder.report.sentences import Step, steps_among
 from gemmladder.report.view import Cell, View
+from gemmladder.report.words import listed
 from gemmladder.results.figures import HotLoop, Sampling
 from gemmladder.results.outcomes import Estimated
-from gemmladder.units import duration, figure, plural
+from gemmladder.units import duration, plural
 
 NEAR_LIMIT = 0.75  # the share of a peak, or of the time, from which a unit is taken as the limit
 RELIEVED = 0.85  # a cost has been cut if less than this share of it is left
 NOTICEABLE = 0.03  # of a level's time
+ONE_CORE = 1.2  # with room for the coarseness of the system's counts of CPU time
 SURE = 3  # standard errors, by which two sampled shares must differ
 _IDLE = "idle multiprocessors"
 # The GPU model's bounds, as things that time is lost to.
@@ -82,14 +85,12 @@ def _paragraph(view: View, steps: list[Step]) -> str:
     """The evidence is that of the largest size that has any."""
     old = view.name(steps[0].old)
     new = view.name(steps[0].new)
-    sizes = "at any size here"
-    if len(steps) < len(view.panels):
-        sizes = "wherever the two can be compared"
-    elif len(view.sizes) == 1:
-        sizes = "here"
-    opening = f"{new} is not clearly faster than {old} {sizes}."
+    is_slower = all(step.change.verdict == "slower" for step in steps)
+    sizes = listed((step.new.size for step in steps), "and" if is_slower else "or")
+    verdict = "slower" if is_slower else "not clearly faster"
+    opening = f"{new} is {verdict} than {old} {f'at {sizes}' if view.sizes[1:] else 'here'}."
     for step in reversed(steps):
-        if evidence := " ".join(_evidence(step, _short(old), _short(new))):
+        if evidence := " ".join(_evidence(step, steps, _short(old), _short(new))):
             where = view.size_text(step.new)
             if view.track.mixes_dtypes:
                 where += f" in {step.new.dtype}"
@@ -103,7 +104,7 @@ def _short(name: str) -> str:
     return first if first.removeprefix("O").isdigit() else name
 
 
-def _evidence(step: Step, old: str, new: str) -> Iterator[str]:
+def _evidence(step: Step, at_each_size: list[Step], old: str, new: str) -> Iterator[str]:
     """The first sentence follows a comma."""
     before, after = step
     if (before.dtype, after.dtype) in (("float16", "float32"), ("bfloat16", "float32")):
@@ -112,9 +113,11 @@ def _evidence(step: Step, old: str, new: str) -> Iterator[str]:
         yield from _on_a_gpu(before.estimated, after.estimated, old, new)
     elif before.layer and after.layer:
         yield from _on_an_npu(step, old, new)
-    else:
-        found = (read(step, old, new) for read in (_in_the_samples, _near_the_peak, _same_loops))
-        yield next(filter(None, found), "")
+    elif reason := _in_the_samples(step, old, new) or _near_the_peak(step, old, new):
+        yield reason
+    elif reason := _same_loops(step, old, new):
+        yield reason
+        yield from _around_the_loops(step, at_each_size, old)
 
 
 def _on_a_gpu(before: Estimated, after: Estimated, old: str, new: str) -> Iterator[str]:
@@ -258,6 +261,8 @@ def _idle_arithmetic(step: Step, old: str, new: str) -> str | None:
     assert samplings and timed
     before, after = (sampling.hot_loop for sampling in samplings)
     assert before and after
+    if not is_small(step.change.speedup):
+        return None  # this explains a tie, and not a loss
     if step.old.kernel.operation_hash or not (timed.peak_share and timed.cores_used):
         return None  # only a GEMM's flops say how many instructions ran
     for_the_same_work = _arithmetic(before) * _products(after) / _products(before)
@@ -311,15 +316,24 @@ def _same_loops(step: Step, old: str, new: str) -> str | None:
     if _work_for_each_product(before) != _work_for_each_product(after):
         return None
     width = "with no SIMD" if after.lanes == 1 else f"on {after.lanes} values at a time"
-    text = (
+    return (
         f"{old} and {new} spend most of their time in inner loops that do the same work, {width}: "
         f"{_loads_and_stores(after)} for {plural(_products(after), 'multiplication')} (counted in "
         "the machine code)."
     )
-    cores = step.new.measured and step.new.measured.cores_used
-    if cores and step.new.threads > 1:
-        text += f" {new} keeps {figure(cores)} of its {step.new.threads} cores busy (measured)."
-    return text
+
+
+def _around_the_loops(step: Step, at_each_size: list[Step], old: str) -> Iterator[str]:
+    """With one inner loop, a level could still gain from more cores or from the caches."""
+    cores = [cell.measured and cell.measured.cores_used for cell in step]
+    if step.new.threads > 1 and all(used and used < ONE_CORE for used in cores):
+        yield "Neither keeps more than one core busy."
+    smaller = [other.old.gflops for other in at_each_size if other.old.size < step.old.size]
+    if smaller and step.old.gflops >= max(smaller):
+        yield (
+            f"{old} does as many GFLOP/s here as at any smaller size, so there is no sign of cache "
+            "misses that another order of the loops could save."
+        )
 
 
 def _work_for_each_product(loop: HotLoop) -> tuple[float, ...]:

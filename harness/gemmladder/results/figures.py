@@ -184,6 +184,7 @@ class WarpRequest(Model):
     cost: int  # in sectors, or in wavefronts
     least: int  # that the same bytes could cost
     lanes_together: int = Field(ge=1)  # shared memory serves a wide request in such parts
+    is_matrix: bool = False  # of ldmatrix, in which each lane names one row
 
     @property
     def is_global(self) -> bool:

@@ -119,6 +119,13 @@ def test_thread_speedup_compares_one_thread_with_all(kernel):
     assert profile(path)[0]["thread_speedup"] > 2
 
 
+def test_an_x86_loops_loads_are_told_from_its_stores():
+    # vmulps ymm1, ymm0, [rsi]; vaddps ymm1, ymm1, [rdi]; vmovups [rdi], ymm1; dec ecx; jnz back
+    code = "c5fc590e c5f4580f c5fc110f ffc9 75f0".replace(" ", "")
+    loop = find_hot_loop(Samples(samples=[(4096, 9, "")], pages={4096: code}), "x86_64")
+    assert (loop.multiplies, loop.adds, loop.loads, loop.stores) == (1, 1, 2, 1)
+
+
 @pytest.mark.parametrize("fma", [0x4E21CC02, 0x65A18002], ids=["fmla v2.4s", "fmad z2.s"])
 def test_an_arm_loop_is_read(fma):
     # ldr q0, [x0]; the FMA, in NEON or in SVE; subs x1, x1, #1; b.ne back to the ldr

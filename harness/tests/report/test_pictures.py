@@ -52,6 +52,30 @@ def test_a_gpu_profile_draws_the_lanes_and_costs_that_the_code_implies():
     assert "<b>every other bank</b>" in text
 
 
+def test_the_rows_of_an_ldmatrix_are_drawn_with_their_conflicts():
+    reads_rows = r"""
+      __shared__ __align__(16) float rows[16][16];
+      for (int n = threadIdx.x; n < 256; n += 32) rows[n / 16][n % 16] = 0;
+      __syncwarp();
+      unsigned first, second, address = __cvta_generic_to_shared(rows[threadIdx.x % 16]);
+      for (int n = 0; n < K; n++)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                     : "=r"(first), "=r"(second) : "r"(address));
+      if (i >= M) return;
+      float total = first + second, *sum = &total;"""
+    body = re.sub(
+        r"  if \(i >= M.*other bank</b>\n  \*sum = 0;", reads_rows, TRANSPOSING, flags=re.S
+    )
+    Path("mine.py").write_text(body)
+    result, _ = run_json("profile", "mine.py", "--shape", "32x8x40", "--html", "page.html")
+    request = result["requests"][1]
+    start = request["offsets"][0]
+    assert request["offsets"] == [start + 64 * row for row in range(16)] + [None] * 16
+    # Rows 64 bytes apart put four of each matrix's eight in the same banks.
+    assert (request["cost"], request["least"]) == (8, 2)
+    assert "It is an ldmatrix" in page_text()
+
+
 def test_an_nki_profile_shares_each_engines_time_among_its_lines():
     flags = ("--input", "1x128x10x10", "128x128x3x3", "128:float32", "--html", "page.html")
     layer, _ = run_json("profile", ROOT / "npu/o1_psum.py", *flags)

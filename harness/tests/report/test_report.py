@@ -71,7 +71,7 @@ def test_the_words_follow_the_data():
         "The step from O2 c to O3 d makes no measurable difference.",
         "O4 e failed, so it has no time.",
         "On the CPU, O4 e failed.",
-        "O2 c is not clearly faster than O1 b here. The profiles of the two do not show why.",
+        "O2 c is slower than O1 b here. The profiles of the two do not show why.",
         "O5 f overtakes O1 b between 10 and 100.",
         "There are no GPU results. `gemmladder all --track gpu`",
         "### 1.2 Ablation",

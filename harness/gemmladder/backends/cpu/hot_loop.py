@@ -48,8 +48,8 @@ _X86 = _Syntax(
     add=r"v?(add|sub)[ps][sd] ",
     gather=r"v\w*(gather|scatter)",
     spill=r".*[xyz]mmword ptr \[rsp",
-    load=r"\w+ [xyz]mm.* ptr ",
-    store=r"\w+ \w+ ptr .*, [xyz]mm",
+    load=r"\w+ [xyz]mm\d.* ptr ",
+    store=r"\w+ \w+ ptr .*, [xyz]mm\d",
     double=r"\w+d ",
     widths={512: r"\w+p[sd] zmm", 256: r"\w+p[sd] ymm", 128: r"\w+p[sd] xmm"},
 )

@@ -16,6 +16,8 @@ from .probe import Access
 from .requests import LINE, SECTOR, WORD, are_paired, distinct, is_global, wavefronts
 from .sampling import follow
 
+MATRIX_ROWS = 8  # of each matrix that ldmatrix loads
+
 
 class Request(NamedTuple):
     site: Site
@@ -26,6 +28,7 @@ class Request(NamedTuple):
     cost: int  # in sectors, or in wavefronts
     least: int  # that the same bytes could cost
     lanes_together: int  # shared memory serves a wide request in parts of so many lanes
+    is_matrix: bool  # of ldmatrix, in which each lane names one row
 
 
 class LaneSampler(Observer):
@@ -73,12 +76,15 @@ class LaneSampler(Observer):
 
 
 def _request(dispatch: Dispatch, access: Access, pointers: np.ndarray) -> Request | None:
-    """None where a lane's pointer does not say which bytes it moves, as for a matrix fragment."""
+    """None where a lane's pointer does not say which bytes it moves, as for a wmma fragment."""
     program = dispatch.kernel.program
-    is_matrix = access.is_fragment or program.code[access.pc, bc.OP] == Op.LOAD_MATRIX
-    if is_matrix or not pointers.any():
+    if access.is_fragment or not pointers.any():
         return None
     addresses = np.where(pointers, pointers + access.offset, 0)
+    is_matrix = bool(program.code[access.pc, bc.OP] == Op.LOAD_MATRIX)
+    if is_matrix:
+        addresses[MATRIX_ROWS * program.code[access.pc, bc.COUNT] :] = 0
+    can_pair = access.reads and not is_matrix
     together = WARP
     if is_global(addresses).any():
         memory, shift = "global", bc.WIDE_SHIFT
@@ -86,14 +92,16 @@ def _request(dispatch: Dispatch, access: Access, pointers: np.ndarray) -> Reques
         least = math.ceil(distinct(addresses).sum() * access.size / SECTOR)
     elif ".shared" in program.origins[access.pc].text:
         memory, shift = "shared", bc.NARROW_SHIFT
-        cost = int(wavefronts(addresses[None], access.size, access.reads)[0])
+        cost = int(wavefronts(addresses[None], access.size, can_pair)[0])
         unit = max(access.size, WORD)
         together = LINE // unit
-        if together < WARP and access.reads and are_paired(addresses[None] // unit)[0]:
+        if together < WARP and can_pair and are_paired(addresses[None] // unit)[0]:
             together *= 2
         least = int(addresses.reshape(-1, together).any(axis=1).sum())
     else:
         return None
     offsets = [int(address) % 2**shift if address else None for address in addresses]
     site = dispatch.kernel.sites[access.pc]
-    return Request(site, memory, access.writes, access.size, offsets, cost, least, together)
+    return Request(
+        site, memory, access.writes, access.size, offsets, cost, least, together, is_matrix
+    )

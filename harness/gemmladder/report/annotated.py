@@ -3,7 +3,7 @@
 import linecache
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import PurePath
+from pathlib import Path
 from typing import NamedTuple
 
 import pygments
@@ -121,7 +121,8 @@ def _listings(costs: Costs, columns: list[str], caption: str) -> list[Listing]:
     for file in files[:MOST_FILES]:
         if lines := _lines(file, by_file[file], len(kept)):
             titles = [columns[n] for n in kept]
-            listings.append(Listing(PurePath(file).name, caption, titles, most, lines))
+            name = Path(file).name if Path(file).is_file() else "the cell"
+            listings.append(Listing(name, caption, titles, most, lines))
     return listings
 
 
@@ -139,7 +140,7 @@ def _lines(file: str, costs: dict[int, list[Cost]], columns: int) -> list[Line]:
 
 def _highlighted(lines: Sequence[str], file: str) -> list[Markup]:
     """Pygments escapes the text, and closes its tags at the end of each line."""
-    is_native = PurePath(file).suffix in _NATIVE_SUFFIXES  # CUDA's lexer also reads C and C++
+    is_native = Path(file).suffix in _NATIVE_SUFFIXES  # CUDA's lexer also reads C and C++
     lexer = get_lexer_by_name("cuda" if is_native else "python", stripnl=False)
     html = pygments.highlight("".join(lines), lexer, HtmlFormatter(nowrap=True, noclasses=True))
     return list(map(Markup, html.split("\n")[: len(lines)]))

@@ -59,9 +59,11 @@ class Display:
         debug: bool = False,
         file: IO[str] | None = None,
         seed_is_a_flag: bool = False,
+        tabulates_lines: bool = True,
     ) -> None:
         """With a `file` it prints nothing, and keeps what it was shown for `text` and `html`."""
         self.as_json, self.debug, self._draws = as_json, debug, not file
+        self._tabulates_lines = tabulates_lines  # a page has their costs beside the source instead
         self._seed = "seed=" if file and not seed_is_a_flag else "--seed "
         self._out, self._err = _console(as_json, file), _console(True, file)
 
@@ -260,7 +262,8 @@ class Display:
             )
         self.fields(fields)
         if isinstance(record, Profile):
-            self.table(line_table(counted))
+            if self._tabulates_lines:
+                self.table(line_table(counted))
             self.say("")
             self.findings(record.findings)
             if record.timing and isinstance(record.timing.outcome, Measured):
@@ -296,11 +299,14 @@ class Display:
             fields[plural(record.timing.threads, "thread")] = (
                 f"{duration(timing.seconds)}, {figure(timing.gflops)} GFLOP/s ({source_of(timing)})"
             )
-        if profile.thread_speedup:
+        if record.is_disturbed:  # the load would have lowered each of these by its own amount
+            fields["roofline"] = "left out, with the threads' speedup, since the machine was busy"
+        elif profile.thread_speedup:
             fields["thread speedup"] = (
                 f"{figure(profile.thread_speedup)}× over one thread (measured)"
             )
-        if roof := profile.roofline:
+        if not record.is_disturbed:
+            roof = profile.roofline
             fields["ceilings"] = (
                 f"FMA peak {figure(roof.peak_gflops)} GFLOP/s, "
                 f"memory {figure(roof.bandwidth_gb_s)} GB/s (measured)"

@@ -12,7 +12,7 @@ from gemmladder.report import style
 from gemmladder.report.roofline import draw_roofs, finish_roofline
 from gemmladder.results.figures import Roofline, WarpRequest, WrongPlaces
 
-WORD = 4
+WORD = WarpRequest.WORD
 WORDS_IN_A_SECTOR = 8
 BANKS = 32
 USED, WASTED, UNTOUCHED = "#0072B2", "#F3CF85", "#F4F4F4"

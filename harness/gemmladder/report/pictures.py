@@ -12,6 +12,7 @@ import jinja2
 from gemmladder.report.annotated import Listing, listings_of
 from gemmladder.report.comparison import Results, source_of
 from gemmladder.report.display import Display
+from gemmladder.report.view import shape_text
 from gemmladder.results.figures import Roofline, WarpRequest, WrongPlaces
 from gemmladder.results.outcomes import Estimated, Measured, Sampled, Timed, Traced
 from gemmladder.results.records import KernelRecord, Profile
@@ -54,17 +55,23 @@ def _template(name: str) -> jinja2.Template:
 
 
 def _contents(records: list[KernelRecord], seed_is_a_flag: bool) -> dict[str, Any]:
-    display = Display(as_json=False, file=io.StringIO(), seed_is_a_flag=seed_is_a_flag)
+    explained = [
+        Explained(record.kernel.title, list(_pictures(record)), listings_of(record))
+        for record in records
+    ]
+    display = Display(
+        as_json=False,
+        file=io.StringIO(),
+        seed_is_a_flag=seed_is_a_flag,
+        tabulates_lines=not all(one.listings for one in explained),
+    )
     display.results(Results(records))
     own, peers = _speeds(records)
     return {
         "text": display.html(),
         "own": own,
         "bars": own | peers,
-        "explained": [
-            Explained(record.kernel.title, list(_pictures(record)), listings_of(record))
-            for record in records
-        ],
+        "explained": explained,
         "figure": figure,
     }
 
@@ -78,7 +85,8 @@ def _speeds(records: list[KernelRecord]) -> tuple[dict[str, tuple[float, str]], 
         timed = timing.outcome
         if isinstance(timed, Timed):
             own[record.kernel.title] = timed.gflops, source_of(timed)
-        is_fair = not getattr(timing, "slow_peer", None)
+        is_disturbed = isinstance(timed, Measured) and timed.disturbed
+        is_fair = not (is_disturbed or getattr(timing, "slow_peer", None))
         if isinstance(timed, Measured | Estimated) and timed.peer and is_fair:
             peers[timed.peer.name] = timed.peer.gflops, source_of(timed)
     return own, peers
@@ -86,17 +94,20 @@ def _speeds(records: list[KernelRecord]) -> tuple[dict[str, tuple[float, str]], 
 
 def _pictures(record: KernelRecord) -> Iterator[Picture]:
     maps = record.failure.maps if record.failure else []
-    if not maps and not (isinstance(record, Profile) and not record.failure):
+    if not maps and (record.failure or not isinstance(record, Profile)):
         return
     from gemmladder.report import drawings, timeline  # Matplotlib takes a second to import
 
     for places in maps:
         draw = partial(drawings.wrong_places_chart, places)
         yield _picture("Where it is wrong", _about_the_map(places), draw)
+    if not isinstance(record, Profile):
+        return
     outcome = record.outcome
     for request in outcome.requests if isinstance(outcome, Estimated) else ():
         title = f"One warp in {request.memory} memory"
-        yield _picture(title, _about_the_request(request), partial(drawings.lanes_chart, request))
+        caption = _about_the_request(request, shape_text(record.shape))
+        yield _picture(title, caption, partial(drawings.lanes_chart, request))
     if isinstance(outcome, Traced) and outcome.layer.timeline:
         draw = partial(timeline.timeline_chart, outcome.layer, "")
         yield _picture("What each engine does", "", draw)
@@ -110,15 +121,15 @@ def _pictures(record: KernelRecord) -> Iterator[Picture]:
         yield _picture("Roofline", caption, draw)
 
 
-def _roofline(record: KernelRecord) -> tuple[Roofline | None, str]:
+def _roofline(record: Profile) -> tuple[Roofline | None, str]:
     """With where its figures came from."""
     match record.outcome:
         case Estimated(roofline=roofline):
             return roofline, "The time and the DRAM traffic are modelled, and the roofs nominal."
         case Traced(layer=layer):
             return layer.roofline, f"The time and the HBM traffic are {layer.source}."
-        case Sampled(roofline=roofline):
-            timed = record.timing.outcome if isinstance(record, Profile) and record.timing else None
+        case Sampled(roofline=roofline) if not record.is_disturbed:
+            timed = record.timing.outcome if record.timing else None
             source = source_of(timed) if isinstance(timed, Timed) else "measured"
             return roofline, (
                 f"The time is {source}. The traffic is the least possible, with each operand moved "
@@ -142,7 +153,7 @@ def _about_the_map(places: WrongPlaces) -> str:
     return text
 
 
-def _about_the_request(request: WarpRequest) -> str:
+def _about_the_request(request: WarpRequest, shape: str) -> str:
     unit = "sector" if request.is_global else "wavefront"
     verdict = (
         "which is the fewest"
@@ -150,7 +161,7 @@ def _about_the_request(request: WarpRequest) -> str:
         else f"where {request.least} would do"
     )
     text = (
-        f"{Path(request.file).name}, line {request.line}: this "
+        f"{Path(request.file).name}, line {request.line}: at {shape}, this "
         f"{'store' if request.writes else 'load'} of {request.size} bytes a lane takes "
         f"{plural(request.cost, unit)}, {verdict} (counted). Each box is a word, with the number "
         "of the lane that asks for it. Rows that no lane touches are left out."
@@ -161,7 +172,7 @@ def _about_the_request(request: WarpRequest) -> str:
         text += (
             f" It is served {request.lanes_together} lanes at a time, and only those can conflict."
         )
-    offsets = [offset for offset in request.offsets if offset is not None]
-    if len(set(offsets)) < len(offsets):
+    words = [offset // WarpRequest.WORD for offset in request.offsets if offset is not None]
+    if len(set(words)) < len(words):
         text += " A + marks a word that several lanes share."
     return text

@@ -175,6 +175,8 @@ class LineCounts(Counts):
 class WarpRequest(Model):
     """One warp's load or store."""
 
+    WORD: ClassVar = 4  # the bytes of a bank
+
     file: str
     line: int
     memory: Literal["global", "shared"]

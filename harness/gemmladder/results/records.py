@@ -140,6 +140,11 @@ class Profile(KernelRecord):
     timing: Timing | None = Field(default=None, exclude=True)
     findings: list[str] = []
 
+    @property
+    def is_disturbed(self) -> bool:
+        timed = self.timing and self.timing.outcome
+        return isinstance(timed, Measured) and bool(timed.disturbed)
+
 
 class Plan(Record):
     """The points of one study. It is stored first, and names the timings that its chart shows."""

@@ -4,6 +4,8 @@ import html
 import re
 from pathlib import Path
 
+import numba
+import numpy as np
 import pytest
 
 import gemmladder
@@ -82,6 +84,19 @@ def test_an_nki_profile_shares_each_engines_time_among_its_lines():
     on_tensor = sum(line["busy_us"] for line in layer["lines"] if line["engine"] == "Tensor")
     assert on_tensor == pytest.approx(layer["tensor_active_us"])
     assert all(one in page_text() for one in ("What each engine does", "Tensor (µs)", "nl.matmul"))
+
+
+def test_a_function_given_to_the_api_has_its_time_beside_its_lines():
+    @numba.njit
+    def walks_down_columns(a, b, c):
+        for i, j in np.ndindex(c.shape):
+            for k in range(len(b)):
+                c[i, j] += a[i, k] * b[k, j]
+
+    result = gemmladder.profile(walks_down_columns, shape=(32, 32, 512), budget=0.1)
+    first = walks_down_columns.py_func.__code__.co_firstlineno
+    assert result.lines[0].line in (first + 3, first + 4)
+    assert "share of the time" in result._repr_html_()
 
 
 def skips_the_last_row_of_each_tile(a, b, c):

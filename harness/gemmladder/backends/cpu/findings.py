@@ -27,7 +27,9 @@ ADVICE = {
 }
 
 
-def findings(profile: Sampled, is_product: bool, family: str) -> Iterator[str]:
+def findings(
+    profile: Sampled, is_product: bool, family: str, is_disturbed: bool | None
+) -> Iterator[str]:
     advice = ADVICE[family]
     places = profile.time_by_place
     if places.get(BLAS, 0) > 0.1:
@@ -42,7 +44,7 @@ def findings(profile: Sampled, is_product: bool, family: str) -> Iterator[str]:
     elif is_product:
         yield "No inner loop that multiplies floats was found in the samples."
 
-    if profile.thread_speedup and profile.thread_speedup < 1.25:
+    if profile.thread_speedup and profile.thread_speedup < 1.25 and not is_disturbed:
         yield (
             f"It gains little or nothing from threads. {advice['threads']}, and "
             "enough iterations to share out."

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gemmladder.backends.cpu import head_start, hot_loop
+from gemmladder.backends.cpu import hot_loop
 from gemmladder.backends.cpu.findings import findings
 from gemmladder.backends.cpu.protocol import CpuRequests, ProbeRequests, Samples
 from gemmladder.backends.profiler import Explanation, Profiler
@@ -37,7 +37,7 @@ class CpuProfiler(Profiler):
         return declared[0] if declared and min(shape.sizes.values()) < declared[1] else None
 
     def prepare(self) -> None:
-        if _can_find_lines() and head_start.NUMBA in self.session.preloads():
+        if _can_find_lines() and self.session.may_import_numba_first:
             with suppress(KernelFailed):  # its timing will meet the same fault, and report it
                 self.session.request(CpuRequests.keep_numba_lines)
 
@@ -55,7 +55,8 @@ class CpuProfiler(Profiler):
             ),
         )
         is_product = self.session.operation.unit == "FMA"
-        return Explanation(sampled, list(findings(sampled, is_product, point.kernel.code.family)))
+        family = point.kernel.code.family
+        return Explanation(sampled, list(findings(sampled, is_product, family, timed.disturbed)))
 
     def brief_sampling(self, point: Point, timed: Measured, seconds: float) -> Sampling | None:
         on_one_thread = timed.seconds * max(1, timed.cores_used or point.threads)

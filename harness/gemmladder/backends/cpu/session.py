@@ -38,11 +38,15 @@ class CpuSession(Session):
     def variables(self) -> dict[str, str]:
         return worker_variables(self.threads)
 
-    def preloads(self) -> list[str]:
+    @property
+    def may_import_numba_first(self) -> bool:
         """A file that changes the environment may be setting Numba up before it imports it."""
         code = self.kernel.code
-        sets_up = {"environ", "putenv"}.intersection(code.identifiers())
-        return [head_start.NUMBA] if "numba" in code.imports() and not sets_up else []
+        return code.family == "python" and {"environ", "putenv"}.isdisjoint(code.identifiers())
+
+    def preloads(self) -> list[str]:
+        uses_numba = "numba" in self.kernel.code.imports()
+        return [head_start.NUMBA] if uses_numba and self.may_import_numba_first else []
 
     def timed_calls(self, stack: Inputs, binding: Binding, calls: int, threads: int) -> Turn:
         seconds = self.request_at(stack, CpuRequests.time, binding, calls, threads)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -30,10 +31,15 @@ def reference(inputs: Inputs, declared: str | None = None) -> Reference:
     x, w, bias = inputs.tensors
     pool, bias = inputs.shape.pool, bias[:, None, None]
     wide = np.float32 if inputs.exact else np.float64  # float32 holds every sum of those integers
-    products = _correlate(x.astype(wide, copy=False), w)
-    expected = _max_pool(products + bias, pool)
     winograd = declared in ("winograd", "winograd4")
-    if declared == "winograd4" and inputs.dtype == "float32" and inputs.shape.filter == 3:
+    is_f43 = declared == "winograd4" and inputs.dtype == "float32" and inputs.shape.filter == 3
+    # BLAS's own idle threads would spin while the worker runs, so a thread of ours shares the work.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as beside:
+        if not (is_f43 or inputs.exact):
+            magnitudes = beside.submit(_winograd_magnitude if winograd else _magnitude, x, w)
+        products = _correlate(x.astype(wide, copy=False), w)
+    expected = _max_pool(products + bias, pool)
+    if is_f43:
         bound = np.broadcast_to(_winograd4_bound(inputs), expected.shape)
         return Reference(expected, bound, bound)
     if inputs.exact:
@@ -42,9 +48,8 @@ def reference(inputs: Inputs, declared: str | None = None) -> Reference:
 
     terms = np.count_nonzero(w, axis=(1, 2, 3))[:, None, None].astype(np.float32)
     if winograd:
-        terms, magnitude = 3 * terms + 4, _winograd_magnitude(x, w)
-    else:
-        magnitude = _correlate(abs(x), abs(w))
+        terms = 3 * terms + 4
+    magnitude = magnitudes.result()
     bound = loose = sum_bound(terms + 1, magnitude + abs(bias))
     if inputs.dtype != "float32":
         roundoff = 2.0 ** -SIGNIFICANT_BITS[inputs.dtype]
@@ -65,6 +70,10 @@ def reference_cycle(inputs: Inputs, cycle: np.ndarray, declared: str | None) -> 
     strip = laid_out(cycle, height, width, shape.width)
     row = reference(inputs._replace(tensors=[strip[None], w, bias]), declared)
     return Reference(*(one[0, :, 0] for one in row))
+
+
+def _magnitude(x: np.ndarray, w: np.ndarray) -> np.ndarray:
+    return _correlate(abs(x), abs(w))
 
 
 def _winograd_magnitude(x: np.ndarray, w: np.ndarray) -> np.ndarray:
@@ -94,10 +103,9 @@ def _correlate(x: np.ndarray, w: np.ndarray) -> np.ndarray:
     length = flat.shape[1] - (size - 1) * (width + 1)
     taps = np.ascontiguousarray(w.transpose(2, 3, 0, 1), x.dtype)
     total = np.zeros((len(w), flat.shape[1]), x.dtype)
-    with threadpool_limits(1, "blas"):  # or its idle threads spin while the worker runs
-        for i, j in np.ndindex(size, size):
-            start = i * width + j
-            total[:, :length] += taps[i, j] @ flat[:, start : start + length]
+    for i, j in np.ndindex(size, size):
+        start = i * width + j
+        total[:, :length] += taps[i, j] @ flat[:, start : start + length]
     images = total.reshape(len(w), batch, height, width).swapaxes(0, 1)
     return images[..., : height - size + 1, : width - size + 1]
 

@@ -24,6 +24,16 @@ MAX_IMAGE_BYTES = 2**24
 IMAGE_TYPES = (".png", ".jpg", ".jpeg", ".gif", ".svg")
 MATH_POINTS = 10.5
 MAX_TEX_LENGTH = 5000
+# TeX that latex2mathml does not know or would set wrongly, with what it sets rightly.
+_RESPELLINGS = {
+    r"\\(?:begin|end)\{equation\*?\}|\\label\{[^}]*\}|\\nonumber\b": "",
+    r"\\not\s*=": r"\\ne ",
+    r"\\not\s*<": r"\\nless ",
+    r"\\not\s*>": r"\\ngtr ",
+    r"\\not\s*\\in\b": r"\\notin ",
+    r"\\b?mod\b": r"\\;\\text{mod}\\;",
+    r"(?<=\d)%": r"\\%",  # a percentage, which would otherwise begin a comment
+}
 
 
 def _highlighted(code: str, language: str, attributes: str) -> str:
@@ -65,18 +75,44 @@ def formula(tex: str, is_inline: bool) -> Formula:
     if len(tex) > MAX_TEX_LENGTH:
         return Formula(mistake=f"it is over {MAX_TEX_LENGTH} characters long")
     config.svg2 = False  # which Typst does not draw
-    tex = re.sub(r"\\(?:begin|end)\{equation\*?\}|\\label\{[^}]*\}|\\nonumber\b", "", tex)
     try:
-        typeset = Latex(" ".join(tex.split()), size=MATH_POINTS, inline=is_inline)
+        typeset = Latex(_respelt(tex), size=MATH_POINTS, inline=is_inline)
         picture = typeset.svgxml()
     except Exception:  # the two raise many kinds, with nothing to tell an author
         return Formula(mistake="it is not valid TeX, or not of a kind that can be set")
     for element in typeset.mathml.iter():
-        if element.tag == "mi" and re.fullmatch(r"\\[a-zA-Z]+", element.text or ""):
-            return Formula(mistake=f"{element.text} is unknown")
+        if command := re.search(r"\\[a-zA-Z]+", element.text or ""):
+            return Formula(mistake=f"{command[0]} is unknown")
     _, top, width, height = map(float, picture.attrib["viewBox"].split())
     picture.attrib |= {"width": f"{width}pt", "height": f"{height}pt"}
     return Formula(ElementTree.tostring(picture, encoding="unicode"), top + height)
+
+
+def _respelt(tex: str) -> str:
+    for pattern, replacement in _RESPELLINGS.items():
+        tex = re.sub(pattern, replacement, tex)
+    tex = re.sub(r"\\text[a-z]*\{[^{}]*\}", lambda text: re.sub(r"\\([_%&#])", r"\1", text[0]), tex)
+    return " ".join(tex.split())
+
+
+def with_fences_closed(markdown: str) -> str:
+    """An open one would turn all that follows the note into code."""
+    *_, last = _parser().parse(f"{markdown}\n\nend")
+    return f"{markdown.rstrip()}\n{last.markup}\n" if last.type == "fence" else markdown
+
+
+def overfull_rows(markdown: str) -> Iterator[int]:
+    """Yield the line of each row that has more cells than its table, which drops the last."""
+    lines = markdown.split("\n")
+    columns = 0
+    for token in _parser().parse(markdown):
+        if token.type == "table_open":
+            columns = 0
+        elif token.type == "tr_open" and token.map:
+            cells = len(re.split(r"(?<!\\)\|", lines[token.map[0]].strip("> \t|")))
+            columns = columns or cells
+            if cells > columns:
+                yield token.map[0] + 1
 
 
 def _tokens(markdown: str) -> Iterator[tuple[Token, int]]:

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from gemmladder.errors import HarnessError
 from gemmladder.files import file_stem, read_text
 from gemmladder.report import markup
+from gemmladder.report.habits import CODE_OR_COMMENT, as_meant, is_in_maths
 from gemmladder.report.noise import Change, change
 from gemmladder.report.view import Cell, View, operations
 from gemmladder.report.words import listed
@@ -29,18 +30,19 @@ _WHY_NONE = {
     "not run": NO_RESULT,
 }
 BUILT_IN = "built-in"
-_CODE_OR_COMMENT = r"^ {0,3}(```|~~~).*?^ {0,3}\1|(`+)[^`\n].*?\2|(?P<comment><!--.*?-->)"
+_OTHER_PROSE = (".txt", ".markdown", ".rst", ".tex", ".rtf", ".doc", ".docx", ".odt")
+_OVERFULL = r"this row has more cells than its table, so the last are lost. Write a plain | as \|"
 _TOKEN = re.compile(
-    rf"{_CODE_OR_COMMENT}|\{{\{{(?P<placeholder>[^\n{{}}]*)\}}\}}", re.DOTALL | re.MULTILINE
+    rf"{CODE_OR_COMMENT}|\{{\{{(?P<placeholder>[^\n{{}}]*)\}}\}}", re.DOTALL | re.MULTILINE
 )
 _LINK = re.compile(
-    rf"{_CODE_OR_COMMENT}|(?P<footnote>\[\^(?=[^\s\]]+\]))"
+    rf"{CODE_OR_COMMENT}|(?P<footnote>\[\^(?=[^\s\]]+\]))"
     r"|(?P<before>\]\(\s*|\]:[ \t]*)(?P<target><[^>\n]*>|(?:[^\s()]|\([^\s()]*\))+)",
     re.DOTALL | re.MULTILINE,
 )
 # Markdown wants angle brackets around a name with spaces, which is how screenshots are named.
 _SPACED_IMAGE = re.compile(
-    rf"{_CODE_OR_COMMENT}|(?P<before>!\[[^\]\n]*\]\()"
+    rf"{CODE_OR_COMMENT}|(?P<before>!\[[^\]\n]*\]\()"
     r"(?P<name>[^<>\n\[\]\"]* [^<>\n\[\]\"]*?\.(?i:png|jpe?g|gif|svg))\)",
     re.DOTALL | re.MULTILINE,
 )
@@ -93,10 +95,17 @@ class Notes:
         self.images: dict[str, bytes] = {}
         self._texts = {}
         for path in sorted(folder.glob("[!.]*.[mM][dD]")):
-            if (text := self._applicable(read_text(path))).strip():
-                self._texts[path.stem.lower()] = self._linked(
-                    self._filled(text, path), path
-                ).strip()
+            text = self._applicable(read_text(path))
+            if path.stem.lower() != "title":  # whose lines are plain text
+                text = as_meant(text)
+            if text.strip():
+                text = self._linked(self._filled(text, path), path)
+                self._texts[path.stem.lower()] = text.strip()
+                for line in markup.overfull_rows(text):
+                    self.warnings.append(f"{path}, line {line}: {_OVERFULL}")
+        for path in sorted(folder.glob("[!.]*")):
+            if path.suffix.lower() in _OTHER_PROSE:
+                self.warnings.append(f"{path} is left out, since a note's name must end in .md")
 
     def take(self, name: str) -> str:
         return self._texts.pop(name, "")
@@ -161,6 +170,8 @@ class Notes:
                 line = text.count("\n", 0, found.start()) + 1
                 quoted = self._quoted(found["placeholder"].strip(), f"{path}, line {line}")
                 shown = quoted.text
+                if is_in_maths(text, found.start()):
+                    shown = "\\text{" + shown.replace("%", "\\%") + "}"
                 before = text[: found.start()].rpartition("\n")[2]
                 if before.lstrip().startswith(("|", "#")):
                     shown += "" if quoted.source == "measured" else f" ({quoted.source})"
@@ -179,7 +190,10 @@ class Notes:
         except LookupError as error:
             raise HarnessError(f"{place}: unknown placeholder {written}: {error}") from None
         if quoted.is_missing:
-            self.warnings.append(f"{place}: {written} has no result yet, and reads {quoted.text}")
+            warning = f"{place}: {written} has no result yet, and reads {quoted.text}"
+            if quoted.text == NO_RESULT and re.search(r"\.(speedup|step)@", placeholder):
+                warning += ". A speedup or a step is taken only at the ablation's sizes"
+            self.warnings.append(warning)
         return quoted
 
     def _value(self, placeholder: str) -> Quoted:

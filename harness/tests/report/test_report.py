@@ -176,6 +176,26 @@ def test_ordinary_tex_braces_and_screenshots_are_drawn():
     assert counts == [2, 2, 1] and others[0] in page
 
 
+def test_a_note_is_read_as_programmers_and_latex_users_mean_it():
+    write_note(
+        "I use a[i*K+k]*b[k*N+j], 2**10 + 3**2 and __shared__, which is **2**x as *fast*.\n\n"
+        "So \\(2MNK\\), as in \\[1\\], and \\[ I = \\frac{a}{b} \\] and\n$$\nS = a\n+ b\n$$\n\n"
+        "| a | t |\n|---|---|\n| $|x|$ | {{cpu.o0.time}} |\n| `a | b` | kept |\n| a | b | c |\n\n"
+        "```c\nint unclosed;"
+    )
+    Path("report/notes/more.txt").write_text("words")
+    _, printed = run_json("report")
+    page = Path("report/out/report.html").read_text("utf-8")
+    assert "a[i*K+k]*b[k*N+j], 2**10 + 3**2 and __shared__" in page
+    assert "<strong>2</strong>x as <em>fast</em>" in page and "as in [1]" in page
+    formulas = [" ".join(alt.split()) for alt in re.findall(r'pt" alt="([^"]*)"', page)]
+    assert formulas == ["2MNK", r"I = \frac{a}{b}", "S = a {}+ b", "|x|"]
+    assert "<td>1.00 ms</td>" in page and "<td>kept</td>" in page
+    assert re.findall(r"line (\d+): this row has more cells", printed) == ["13"]
+    assert "more.txt is left out" in printed
+    assert Path("report/out/report.md").read_text("utf-8").count("```") == 2
+
+
 def amend(files, folder="report/results", **fields):
     for path in Path(folder).rglob(files):
         path.write_text(json.dumps(json.loads(path.read_text()) | fields))

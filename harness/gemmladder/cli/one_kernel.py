@@ -1,6 +1,7 @@
 """`check`, `bench` and `profile`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,7 +28,8 @@ class KernelCommand(Command):
     budget: float = defaults.BENCH_BUDGET
 
     def check(self) -> int:
-        return self._finish(self._request("Checking").check())
+        with self._page_for_errors():
+            return self._finish(self._request("Checking").check())
 
     def bench(self) -> int:
         request = self._request("Timing")
@@ -35,11 +37,24 @@ class KernelCommand(Command):
         return self._finish([request.profile()] if is_profiled else request.bench())
 
     def profile(self) -> int:
-        return self._finish([self._request("Profiling").profile()])
+        with self._page_for_errors():
+            return self._finish([self._request("Profiling").profile()])
 
-    def _request(self, doing: str) -> Request:
+    @contextmanager
+    def _page_for_errors(self) -> Iterator[None]:
+        """A run that ends with no verdict must not leave an earlier one on the page."""
         if self.html and Path(self.html).suffix.lower() not in (".html", ".htm"):
             raise HarnessError(f"--html would replace {self.html}: name a file that ends in .html")
+        try:
+            yield
+        except HarnessError as error:
+            if self.html and Path(self.html).is_file():
+                from gemmladder.report.pictures import as_error_page
+
+                write_atomically(Path(self.html), as_error_page(str(error)))
+            raise
+
+    def _request(self, doing: str) -> Request:
         codes = [code_at(Path(file), self.compiler_flags) for file in self.files]
         self.display.hint_at_wait(f"{doing} {', '.join(map(str, self.files))} ...")
         request = Request(

@@ -119,7 +119,8 @@ def idea(kernel: Path) -> str:
     opening = " ".join(" ".join(text.split("\n\n")[:2]).split()).replace("`", "")
     opening = re.sub(r"^O\d+: | The launcher .*", "", opening)[:600]
     first = opening[:1] if re.match(r"\w+[._]\w", opening) else opening[:1].upper()
-    return first + (opening[1 : opening.rfind(".") + 1] or opening[1:])
+    whole_sentences = re.match(r".*\.(?= |$)", opening)
+    return first + (whole_sentences[0] if whole_sentences else opening)[1:]
 
 
 def only_raises(tree: ast.Module, function: str) -> bool:

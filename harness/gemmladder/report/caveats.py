@@ -46,7 +46,7 @@ def _other_dtypes(view: View) -> Iterator[str]:
     for dtype in dict.fromkeys(cell.dtype for cell in others):
         names = listed(view.name(cell) for cell in others if cell.dtype == dtype)
         yield f"The operands of {names} are {dtype}, not {usual}."
-    if any(cell.ratio for cell in others):
+    if not view.is_counted and any(cell.ratio for cell in others):
         yield f"Each ratio is to {view.peer} in the level's own dtype."
 
 

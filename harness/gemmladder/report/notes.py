@@ -90,7 +90,9 @@ class Quoted(NamedTuple):
 
 class Notes:
     def __init__(self, folder: Path, views: Sequence[View]) -> None:
-        self.views = sorted(views, key=lambda view: view.plan.study != "ablation")
+        self.views = sorted(
+            views, key=lambda view: (bool(view.language), view.plan.study != "ablation")
+        )
         self.warnings: list[str] = []
         self.images: dict[str, bytes] = {}
         self._texts = {}
@@ -215,6 +217,11 @@ class Notes:
         ]
         if not found and any(view.plan.study == "ablation" for view in views):
             raise LookupError(f"the {track} results have no level {level}")
+        names = dict.fromkeys(cell.kernel.name for view, cell in found if view is found[0][0])
+        if len(names) > 1:
+            warning = f"{track}.{level} could be {listed(names, 'or')}, and a note quotes the first"
+            if warning not in self.warnings:
+                self.warnings.append(warning)
         for view, cell in found:
             if at not in (None, str(cell.size), cell.dtype):
                 continue

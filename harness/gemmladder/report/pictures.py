@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
+from markupsafe import escape
 
 from gemmladder.report.annotated import Listing, listings_of
 from gemmladder.report.comparison import Results, source_of
@@ -43,6 +44,10 @@ def as_page(records: list[KernelRecord]) -> bytes:
     title = ", ".join(dict.fromkeys(record.kernel.title for record in records))
     contents = _contents(records, seed_is_a_flag=True)
     return _template("page.html").render(title=title, **contents).encode()
+
+
+def as_error_page(error: str) -> bytes:
+    return _template("page.html").render(title="No verdict", text=escape(error), bars={}).encode()
 
 
 def as_fragment(records: list[KernelRecord]) -> str:

@@ -71,8 +71,8 @@ def _gain_elsewhere(view: View, step: Step, studies: Sequence[View]) -> str | No
             old, new = (_same_level(cell, cells) for cell in step)
             if old and new and Step(old, new).change.verdict == "faster":
                 return (
-                    f"{view.name(new)} is not clearly faster than {view.name(old)} here, but in a "
-                    f"later study it is, at {other.size_text(new)}."
+                    f"{view.name(new)} beats {view.name(old)} at no size here, but it does in a "
+                    f"later study, at {other.size_text(new)}."
                 )
     return None
 
@@ -89,8 +89,11 @@ def _paragraph(view: View, steps: list[Step]) -> str:
     sizes = listed((step.new.size for step in steps), "and" if is_slower else "or")
     verdict = "slower" if is_slower else "not clearly faster"
     opening = f"{new} is {verdict} than {old} {f'at {sizes}' if view.sizes[1:] else 'here'}."
+    if _short(old) != _short(new):
+        old = _short(old)
+        new = _short(new)
     for step in reversed(steps):
-        if evidence := " ".join(_evidence(step, steps, _short(old), _short(new))):
+        if evidence := " ".join(_evidence(step, steps, old, new)):
             where = view.size_text(step.new)
             if view.track.mixes_dtypes:
                 where += f" in {step.new.dtype}"
@@ -131,14 +134,17 @@ def _on_a_gpu(before: Estimated, after: Estimated, old: str, new: str) -> Iterat
             f"{old} loses most time to {largest}, which works for {duration(then)} of its "
             f"{duration(before.seconds)}, and for {duration(later)} in {new} (modelled)."
         )
-        is_relieved = later < RELIEVED * then
     else:
+        then = was[largest]
+        later = now[largest]
         yield (
-            f"{old} loses most time to {largest}: {duration(was[largest])} of its "
-            f"{duration(before.seconds)}, against {duration(now[largest])} in {new} (modelled)."
+            f"{old} loses most time to {largest}: {duration(then)} of its "
+            f"{duration(before.seconds)}, against {duration(later)} in {new} (modelled)."
         )
-        is_relieved = now[largest] < RELIEVED * was[largest]
-    if not is_relieved:
+    is_relieved = later < RELIEVED * then
+    if RELIEVED * later > then:
+        yield f"So {new} makes that worse."
+    elif not is_relieved:
         yield f"So {new} does not lift that limit."
     changes = {name: now[name] - was[name] for name in was if name != largest}
     grown = max(changes, key=changes.__getitem__)

@@ -40,6 +40,7 @@ def users_files(names: Iterable[bytes]) -> list[Path]:
         sys.base_prefix,
         site.getuserbase(),
         cache_home(),
+        cache_home().with_name("matplotlib"),  # its list of fonts, which a picture reads
         Path(__file__).parents[1],
     ]
     ignored = tuple(f"{folder}/" for folder in (*_SYSTEM, *libraries))

@@ -192,6 +192,27 @@ def test_a_header_is_followed_from_a_check_that_could_not_compile():
         assert "wrong values" in watch.result()
 
 
+def test_a_header_that_nvrtc_finds_by_a_flag_is_followed_and_no_old_page_is_left():
+    save("parts/outer.cuh", '#include "inner.cuh"\n')
+    save("parts/inner.cuh", "#error not yet\n")
+    save(
+        "mine.py",
+        """
+        import cupy as cp
+        SOURCE = '#include <outer.cuh>\\nextern "C" __global__ void f(float* c) { *c = SUM; }'
+        def gemm(a, b, c):
+            cp.RawKernel(SOURCE, "f", options=("-Iparts",))((1,), (1,), (c,))
+        """,
+    )
+    with watching("mine.py", "--html", "page.html") as watch:
+        assert "not yet" in watch.result()
+        save("parts/inner.cuh", "#error still not\n")
+        assert "still not" in watch.result()
+        Path("mine.py").unlink()
+        watch.result()
+        assert "No verdict" in Path("page.html").read_text()
+
+
 @pytest.mark.parametrize(
     ("file", "right", "wrong"),
     [

@@ -12,6 +12,7 @@ from ..cache import remembered
 from ..origins import UNSAVED
 from ..wheels import header_folders
 from .compiler_options import HOST_HEADERS, NVCC, for_nvrtc, for_ptxas, has_host_headers
+from .includes import open_own_headers
 
 PROGRAM = "gemmladder_source.cu"
 MAX_ERRORS = 4
@@ -69,6 +70,8 @@ def compile_source(
 
     # The user's own headers can change while the source does not.
     has_own_headers = re.search(_OWN_HEADER, code) or re.search(_INCLUDES, " ".join(options))
+    if has_own_headers:
+        open_own_headers(code, options)
     key = [version(), code, flags, expressions, headers]
     ptx, names, cubin, log = run() if has_own_headers else remembered(key, run)
     return Compiled(ptx, names, resources_in(log), bytes.fromhex(cubin), log, for_ptxas(options))

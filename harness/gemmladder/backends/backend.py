@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gemmladder.backends.session import Session
+from gemmladder.backends.session import Point, Session
 from gemmladder.kernels.kernel import Kernel
 from gemmladder.operations.operation import Pace
 from gemmladder.results.records import Environment
@@ -61,6 +61,10 @@ class Backend(ABC):
 
     def library_share(self) -> float | None:
         """Return the share of the peak that the vendor's library reaches at its best, if known."""
+        return None
+
+    def usual_library_gflops(self, point: Point) -> float | None:
+        """Return the speed that published times give the vendor's library here, if any do."""
         return None
 
     def forget_ceilings(self) -> None:  # noqa: B027

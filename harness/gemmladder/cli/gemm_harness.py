@@ -70,7 +70,7 @@ def main(track: Track, folder: Path) -> NoReturn:
                     label = " (modelled)" * isinstance(timed, Estimated)
                     display.say(f"Time taken for {what}: {1e3 * timed.seconds:.4f}ms{label}")
                     how = f"  {timed.source} at {shape}"
-                    if timed.peer and timed.ratio and not getattr(records[-1], "slow_peer", None):
+                    if timed.peer and timed.ratio:
                         peer = timed.peer.name if operation.peer else track.peer
                         how += f", {figure(timed.ratio)}× {peer}"
                     display.say(how, "dim")

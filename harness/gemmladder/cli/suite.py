@@ -4,9 +4,11 @@ import itertools
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
+from gemmladder.backends.cuda.modelling import ON_ALIGNED_ROWS
 from gemmladder.backends.session import Point
 from gemmladder.cli.command import Command
 from gemmladder.engine.engine import Engine
@@ -20,6 +22,7 @@ from gemmladder.kernels.kernel import Kernel, code_at
 from gemmladder.operations.gemm.shape import GemmShape
 from gemmladder.report.tables import Table, Value, as_csv, as_markdown
 from gemmladder.results.outcomes import Estimated, Measured
+from gemmladder.results.records import Timing
 from gemmladder.results.statistics import Ratio
 from gemmladder.tracks import CPU, Track, track_named, track_of
 from gemmladder.units import plural
@@ -30,12 +33,15 @@ SMALLEST_JUDGED = GemmShape.cube(64).flops
 class Row(NamedTuple):
     point: Point
     timed: Measured | Estimated
+    blas: Ratio | None
     torch: Ratio | None
+    slow_peers: list[str]  # why a ratio is missing
 
-    @property
-    def blas(self) -> Ratio:
-        assert self.timed.ratio
-        return Ratio(self.timed.ratio, self.timed.ratio_interval)
+    @staticmethod
+    def of(point: Point, timing: Timing, against_torch: Timing | None) -> "Row":
+        assert isinstance(timing.outcome, Measured | Estimated)
+        reasons = [one.slow_peer for one in (timing, against_torch) if one and one.slow_peer]
+        return Row(point, timing.outcome, _ratio(timing), _ratio(against_torch), reasons)
 
     @property
     def error_ulps(self) -> float | None:
@@ -58,16 +64,17 @@ class SuiteCommand(Command):
         with Engine(track, track.options_for(ladder, self.options)) as engine:
             kernels = ladder if self.file else Planner(engine, ladder).best_levels()[suite.levels]
             for point in self._points(engine, suite, kernels):
-                timing, over_torch = time_point(engine, suite, point, self.budget)
+                timing, against_torch = time_point(engine, suite, point, self.budget)
                 if failure := timing.failure:
                     self.display.failure(point.kernel.info, failure, self.options.used_seed)
                     self.display.document({"status": "failed", "failure": failure.model_dump()})
                     return 1
                 if not isinstance(timing.outcome, Measured | Estimated):
                     raise HarnessError(f"{point.kernel.info.name}: {' '.join(timing.notes)}")
-                rows.append(row := Row(point, timing.outcome, over_torch))
+                rows.append(row := Row.of(point, timing, against_torch))
                 where = f"{point.kernel.info.name} at {point.shape}"
-                self.display.progress(f"{where}{_on_threads(track, point)}: {_shown(row.blas)}")
+                ratio = timing.slow_peer or _shown(row.blas)
+                self.display.progress(f"{where}{_on_threads(track, point)}: {ratio}")
                 self._save(track, table := _table(engine, suite, rows))
         if rows:
             self.display.table(table)
@@ -114,6 +121,13 @@ class SuiteCommand(Command):
             write_atomically(path, write(table).encode())
 
 
+def _ratio(timing: Timing | None) -> Ratio | None:
+    timed = timing and timing.outcome
+    if isinstance(timed, Measured | Estimated) and timed.ratio:
+        return Ratio(timed.ratio, timed.ratio_interval)
+    return None
+
+
 def _on_threads(track: Track, point: Point) -> str:
     return f" on {plural(point.threads, 'thread')}" if track.has_threads else ""
 
@@ -144,7 +158,9 @@ def _table(engine: Engine, suite: Suite, rows: Sequence[Row]) -> Table:
         if engine.backend.timer:
             line["error (ulps)"] = row.error_ulps
         lines.append(line)
-    caption = " ".join([_method(engine), *_summaries(engine.track, rows)])
+    caption = " ".join(
+        [_method(engine), *_summaries(engine.track, rows), *_caveats(engine.track, rows)]
+    )
     values = [list(line.values()) for line in lines]
     subject = names[0] if len(names) == 1 else plural(len(names), "kernel")
     return Table(f"{subject} on the suite", caption, list(lines[0]), values)
@@ -167,17 +183,37 @@ def _method(engine: Engine) -> str:
 def _summaries(track: Track, rows: Sequence[Row]) -> Iterator[str]:
     """Sum up each dtype on each count of threads, taking the best kernel at each shape."""
     for _, group in itertools.groupby(sorted(rows, key=_conditions), _conditions):
-        alike = sorted(group, key=lambda row: row.blas.median)
-        best = list({row.point.shape: row for row in alike}.values())
-        mean = statistics.geometric_mean(row.blas.median for row in best)
-        judged = [row for row in best if row.point.shape.flops >= SMALLEST_JUDGED] or best
-        worst = min(judged, key=lambda row: row.blas.median)
-        chosen = ", with the best kernel at each shape," if len(best) < len(alike) else ""
+        rated = [(row.blas.median, row.point) for row in group if row.blas]
+        rated.sort(key=itemgetter(0))
+        best = list({point.shape: (ratio, point) for ratio, point in rated}.values())
+        if not best:
+            continue
+        mean = statistics.geometric_mean(ratio for ratio, _ in best)
+        judged = [(ratio, point) for ratio, point in best if point.shape.flops >= SMALLEST_JUDGED]
+        lowest, worst = min(judged or best, key=itemgetter(0))
+        chosen = ", with the best kernel at each shape," if len(best) < len(rated) else ""
         yield (
-            f"In {worst.point.dtype}{_on_threads(track, worst.point)}{chosen} the geometric mean "
-            f"over {track.peer} is {mean:.2f}, and the worst from 64³ up is "
-            f"{worst.blas.median:.2f}, at {worst.point.shape}."
+            f"In {worst.dtype}{_on_threads(track, worst)}{chosen} the geometric mean over "
+            f"{track.peer} is {mean:.2f}, and the worst from 64³ up is {lowest:.2f}, "
+            f"at {worst.shape}."
         )
+
+
+def _caveats(track: Track, rows: Sequence[Row]) -> Iterator[str]:
+    """Say why a peer has no ratio, and where the model's peer had an easier task."""
+    places: dict[str, list[str]] = {}
+    for row in rows:
+        reasons = list(row.slow_peers)
+        if row.timed.peer and row.timed.peer.name == ON_ALIGNED_ROWS:
+            reasons.append(
+                f"the model is of {ON_ALIGNED_ROWS}, and the real one is slower on these."
+            )
+        for reason in reasons:
+            places.setdefault(reason, []).append(
+                f"{row.point.shape}{_on_threads(track, row.point)}"
+            )
+    for reason, where in places.items():
+        yield f"At {', '.join(dict.fromkeys(where))}, {reason}"
 
 
 def _conditions(row: Row) -> tuple[str, int]:
@@ -191,6 +227,7 @@ def _as_json(row: Row) -> dict[str, object]:
         "source": row.timed.source,
         "gflops": row.timed.gflops,
         "error_ulps": row.error_ulps,
-        "blas": row.blas._asdict(),
+        "blas": row.blas and row.blas._asdict(),
         "torch": row.torch and row.torch._asdict(),
+        "slow_peer": " ".join(row.slow_peers) or None,
     }

@@ -307,12 +307,14 @@ class Engine:
         ceilings = self.backend.ceilings(threads, dtype) if effort.finds_ceilings else Ceilings()
         is_library = not (peer_file or kernel.operation.peer)
         library_share = self.backend.library_share() if is_library else None
+        usual_gflops = self.backend.usual_library_gflops(point) if is_library else None
         run = secrets.token_hex(4)
         found = []
         for side, rounds in zip(sides, results, strict=True):
             figures = summarise(rounds, shape, side.slice, threads, name, ceilings, run)
             figures.same_code_as = side.fallback
             figures.peer.best_share = library_share
+            figures.peer.usual_gflops = usual_gflops
             if effort.samples_code and not (side.slice or side.session.kernel.parameters):
                 profiler = side.session.profiler
                 figures.sampling = profiler.brief_sampling(point, figures, effort.budget / 10)

@@ -12,7 +12,7 @@ from gemmladder.engine.timing import Effort
 from gemmladder.errors import HarnessError
 from gemmladder.kernels.kernel import Kernel, code_at
 from gemmladder.operations.gemm.shape import GemmShape
-from gemmladder.results.outcomes import Measured
+from gemmladder.results.outcomes import Measured, Peer, Speed
 from gemmladder.results.records import Timing
 from gemmladder.results.statistics import Ratio
 
@@ -57,18 +57,20 @@ SUITES = {
 
 def time_point(
     engine: Engine, suite: Suite, point: Point, budget: float
-) -> tuple[Timing, Ratio | None]:
-    """Return the point's timing, and its speed over PyTorch's in the same rounds."""
+) -> tuple[Timing, Timing | None]:
+    """Return the point's timing, and the same with PyTorch's turns in those rounds as its peer."""
     points = [point]
     if suite.torch_peer and util.find_spec("torch"):
         torch = Kernel(code_at(suite.torch_peer), point.kernel.operation, "gemm")
         points.append(point._replace(kernel=torch))
-    effort = Effort(budget, PRECISION, math.inf, ROUNDS, finds_ceilings=False)
-    own, *others = engine.time(points, effort)
+    own, *others = engine.time(points, Effort(budget, PRECISION, math.inf, ROUNDS))
     if not others or not isinstance(own.outcome, Measured):
         return own, None
     (of_torch,) = others
     if of_torch.failure:
         raise HarnessError(f"PyTorch could not be timed: {of_torch.failure.message}")
     assert isinstance(of_torch.outcome, Measured)
-    return own, Ratio.of(of_torch.outcome.samples, own.outcome.samples)
+    peer = Peer(name="PyTorch", **of_torch.outcome.model_dump(include=set(Speed.model_fields)))
+    ratio, interval = Ratio.of(peer.samples, own.outcome.samples)
+    against_torch = {"peer": peer, "ratio": ratio, "ratio_interval": interval}
+    return own, Timing(**dict(own) | {"outcome": own.outcome.model_copy(update=against_torch)})

@@ -206,7 +206,8 @@ class Display:
         where = f"{shape_text(timing.shape)} on {device or plural(timing.threads, 'thread')}"
         self.say(f"{timing.kernel.title}, {where} ({source_of(timed)})", "bold")
         spread = " to ".join(map(duration, timed.quartiles))
-        rounds, ratio = plural(len(timed.samples), "round"), f"{figure(timed.ratio)}× its speed"
+        rounds = plural(len(timed.samples), "round")
+        ratio = f"{figure(timed.ratio)}× its speed" if timed.ratio else str(timing.slow_peer)
         if timed.ratio_interval:
             ratio += ", 95% interval {} to {}".format(*map(figure, timed.ratio_interval))
         theirs = f"{duration(peer.seconds)}, {_peer_speed(timed, peer.gflops)}"
@@ -216,9 +217,7 @@ class Display:
         label = peer_label(timing.track, timing.kernel, timed) or ""
         if peer.name != label:
             theirs += f", {peer.name}"
-        self.fields(
-            {"time": own, "speed": speed, label: theirs, "ratio": timing.slow_peer or ratio}
-        )
+        self.fields({"time": own, "speed": speed, label: theirs, "ratio": ratio})
 
     def _estimate(self, record: Timing | Profile, timed: Estimated) -> None:
         where = f"{shape_text(record.shape)} on the {timed.gpu}"

@@ -70,7 +70,9 @@ def run_the_same_code(one: Timing, other: Timing) -> bool:
 
 
 def _ratios(timed: Measured) -> tuple[float, float]:
-    return timed.ratio_interval or (timed.ratio / FEW_ROUNDS, timed.ratio * FEW_ROUNDS)
+    """Even a slow peer shows the machine's drift."""
+    ratio = timed.ratio or timed.peer.seconds / timed.seconds
+    return timed.ratio_interval or (ratio / FEW_ROUNDS, ratio * FEW_ROUNDS)
 
 
 def _measured(speedup: float, is_clear: bool) -> Change:

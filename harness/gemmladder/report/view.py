@@ -70,8 +70,7 @@ class Cell(NamedTuple):
 
     @property
     def ratio(self) -> float | None:
-        """To the peer, unless that was too slow to be a fair one."""
-        return self.rated.ratio if self.rated and not self.slow_peer else None
+        return self.rated.ratio if self.rated else None
 
     @property
     def slow_peer(self) -> str | None:

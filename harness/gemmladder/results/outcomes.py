@@ -19,6 +19,9 @@ from gemmladder.results.figures import (
 
 # A BLAS that suits its CPU passes 75% of the peak. One with half the vector width stays under 50%.
 SLOW_PEER = 0.55
+# cuBLAS's share of the peak depends on the card. No published large product falls this far short
+# of its model.
+SLOW_FOR_ITS_CARD = 0.5
 
 Dimensions = dict[str, Annotated[int, Field(ge=1)]]
 Positive = Annotated[float, Field(gt=0)]
@@ -119,6 +122,7 @@ class Peer(Speed):
     name: str
     error_ulps: float | None = None  # on the same inputs as the kernel's
     best_share: float | None = None  # of the peak, on one thread at a size that suits it
+    usual_gflops: float | None = None  # on such a card at this shape, from published times
 
 
 class Measured(Timed, Speed):
@@ -126,7 +130,8 @@ class Measured(Timed, Speed):
 
     source: Literal["measured", "extrapolated"] = "measured"
     peer: Peer
-    ratio: Positive  # the peer's time over the kernel's: above 1 is faster
+    # The peer's time over the kernel's: above 1 is faster. A `Timing` drops that to a slow peer.
+    ratio: Positive | None
     ratio_interval: tuple[Positive, Positive] | None = None  # 95% confidence
     noisy: bool | None = None
     disturbed: bool | None = None  # by other programs, or by the host of a virtual machine

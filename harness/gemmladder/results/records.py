@@ -10,12 +10,20 @@ from typing import Any, Literal
 from pydantic import AwareDatetime, Field, computed_field, model_validator
 
 from gemmladder.results.figures import Model
-from gemmladder.results.outcomes import SLOW_PEER, Dimensions, Failed, Failure, Measured, Outcome
+from gemmladder.results.outcomes import (
+    SLOW_FOR_ITS_CARD,
+    SLOW_PEER,
+    Dimensions,
+    Failed,
+    Failure,
+    Measured,
+    Outcome,
+)
 
 StudyName = Literal[
     "ablation", "scaling", "threads", "channels", "cublas", "sweep", "tiles", "matmul"
 ]
-AMPLE_SIDE = 500  # of a product for each thread, from which BLAS should be near its best
+AMPLE_SIDE = 500  # of a product for each thread, from which a library should be near its best
 Parameters = dict[str, bool | int | float | str]
 
 
@@ -111,6 +119,13 @@ class Timing(KernelRecord, PlannedPoint):
     def key(self) -> str:
         return self.key_in(self.track, self.environment)
 
+    @model_validator(mode="after")
+    def _has_no_ratio_to_a_slow_peer(self) -> "Timing":
+        """Every timing passes through here, whether it is new or stored."""
+        if self.slow_peer:
+            self.outcome = self.outcome.model_copy(update={"ratio": None, "ratio_interval": None})
+        return self
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def slow_peer(self) -> str | None:
@@ -118,19 +133,25 @@ class Timing(KernelRecord, PlannedPoint):
         timed = self.outcome
         if not isinstance(timed, Measured):
             return None
-        shares = [timed.peer.best_share]
+        peer = timed.peer
         sizes = self.shape.values()
         is_ample = min(sizes) >= AMPLE_SIDE and math.prod(sizes) >= self.threads * AMPLE_SIDE**3
+        if is_ample and peer.usual_gflops and peer.gflops < SLOW_FOR_ITS_CARD * peer.usual_gflops:
+            return (
+                f"{peer.name} reached only {peer.gflops / peer.usual_gflops:.0%} of its usual "
+                "speed on such a card (modelled), so no speed is compared with it."
+            )
+        shares = [peer.best_share]
         is_blas = self.track == "cpu" and not self.kernel.operation_hash
         if is_blas and is_ample and timed.peak_gflops and not timed.disturbed:
-            shares.append(timed.peer.gflops / timed.peak_gflops)
+            shares.append(peer.gflops / timed.peak_gflops)
         share = min(filter(None, shares), default=1)
         if share >= SLOW_PEER:
             return None
         forced = self.environment.variables.get("OPENBLAS_CORETYPE")
         cause = f", with OPENBLAS_CORETYPE={forced}" if forced else ""
         return (
-            f"{timed.peer.name} reached only {share:.0%} of this machine's peak{cause}, far below "
+            f"{peer.name} reached only {share:.0%} of this machine's peak{cause}, far below "
             "what a BLAS should, so no speed is compared with it."
         )
 

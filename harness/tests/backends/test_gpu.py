@@ -12,19 +12,23 @@ import numpy as np
 import pytest
 
 import gemmladder
-from gemmladder.backends.cuda import profiler
+from gemmladder.backends.backend import Ceilings
+from gemmladder.backends.cuda import hardware, profiler
+from gemmladder.backends.cuda.protocol import Device
 from gemmladder.backends.cuda.sessions import EmulatedSession
 from gemmladder.backends.cuda.stopwatch import HOLD, Stopwatch
 from gemmladder.backends.session import Turn
 from gemmladder.emulators.cuda.ptx.compiler import compile_source, missing_compiler
 from gemmladder.emulators.cuda.timing import published
 from gemmladder.engine.engine import Engine
-from gemmladder.engine.rounds import Rounds, caveats
+from gemmladder.engine.rounds import Rounds, caveats, summarise
 from gemmladder.kernels.kernel import code_at
 from gemmladder.kernels.sources import source_files
 from gemmladder.operations.gemm.inputs import positive, signed
 from gemmladder.operations.gemm.reference import compare
 from gemmladder.operations.gemm.shape import GemmShape
+from gemmladder.results.format1 import as_json, from_json
+from gemmladder.results.records import Timing
 from gemmladder.tracks import track_named
 from gemmladder.worker.options import Options
 from support import ROOT, line_of, run_json
@@ -433,11 +437,41 @@ def test_a_call_too_long_to_count_is_still_modelled(monkeypatch):
     assert result.counters.shape["m"] <= 64
 
 
+@pytest.mark.parametrize(
+    ("name", "size", "ms", "is_fair"),
+    [
+        ("NVIDIA L4", 4096, 15, True),  # under a third of its peak, as published
+        ("NVIDIA H100 80GB HBM3", 4096, 2.74, True),  # as published
+        ("NVIDIA H100 80GB HBM3", 4096, 15, False),
+        ("NVIDIA H100 80GB HBM3", 512, 0.1, True),  # too short to say
+        ("NVIDIA B200", 4096, 3, True),
+        ("NVIDIA B200", 4096, 30, False),
+    ],
+)
+def test_a_cublas_far_below_its_usual_speed_gives_no_ratio(monkeypatch, name, size, ms, is_fair):
+    device = Device(
+        name=name, capability=90, cupy="", cublas="cuBLAS", peak_gflops=60_000, bandwidth_gb_s=1
+    )
+    monkeypatch.setattr(hardware, "find_device", lambda: device)
+    track = track_named("gpu")
+    with Engine(track, Options()) as engine:
+        kernel = track.kernel(code_at(ROOT / "gpu/o1_coalesced.py"))
+        point = engine.point(kernel, GemmShape.cube(size))
+        turns = [Turn(1, ms / 1000, ms / 1000)] * 7
+        timed = summarise(Rounds(turns, turns), point.shape, None, 1, "cuBLAS", Ceilings(), "")
+        timed.peer.usual_gflops = engine.backend.usual_library_gflops(point)
+        document = as_json(Timing(**engine.about(kernel, timed), **point.fields, budget=1))
+    for one in document, as_json(from_json(document)):
+        assert (one["ratio"], one["ratio_interval"]) == ((1, [1, 1]) if is_fair else (None, None))
+        assert is_fair != ("of its usual speed" in str(one["slow_peer"]))
+
+
 def test_the_suite_runs_on_the_gpu_track():
     """An H100's 132 multiprocessors would be left nearly idle by large tiles and an unsplit K."""
-    shapes = "--shape", "256x256x16384", "--shape", 1000
+    shapes = "--shape", "256x256x16384", "--shape", 1000, "--shape", 127
     document, text = run_json("suite", ROOT / "gpu/o9_specialised.py", *shapes)
-    assert "H100, modelled" in text and len(document["points"]) == 2
+    assert "H100, modelled" in text and len(document["points"]) == 3
+    assert "At 127x127x127, the model is of cuBLAS on aligned rows" in " ".join(text.split())
     for point in document["points"]:
         assert (point["source"], point["dtype"]) == ("modelled", "float16")
         low, high = point["blas"]["interval"]

@@ -7,6 +7,7 @@ from gemmladder.backends.backend import Backend, Ceilings
 from gemmladder.backends.cuda import hardware, modelling, triton
 from gemmladder.backends.cuda.options import CudaOptions
 from gemmladder.backends.cuda.sessions import DeviceSession, EmulatedSession, start_emulator
+from gemmladder.backends.session import Point
 from gemmladder.emulators.cuda.chips import CARDS, DEFAULT_ARCH
 from gemmladder.emulators.cuda.ptx import compiler
 from gemmladder.emulators.cuda.timing.sass import disassembler
@@ -15,6 +16,9 @@ from gemmladder.kernels.kernel import Kernel
 from gemmladder.operations.operation import Pace
 from gemmladder.worker import host
 from gemmladder.worker.process import Worker
+
+SETTLED_SECONDS = 1e-4  # a shorter call's time is mostly launches and cold caches
+LEAST_SHARE = 0.3  # of the float32 peak: cuBLAS's on an L4, the lowest of any card's published
 
 
 class CudaBackend(Backend):
@@ -82,6 +86,15 @@ class CudaBackend(Backend):
 
     def dtypes(self, kernel: Kernel, study: str | None = None) -> Sequence[str]:
         return [kernel.info.declares.get("DTYPE", "float32")]
+
+    def usual_library_gflops(self, point: Point) -> float | None:
+        assert self.device
+        card = modelling.card_named(self.device.name)  # --gpu may name another
+        if card and (peer := modelling.cublas_at(point, card)):
+            gflops = peer.gflops
+        else:
+            gflops = LEAST_SHARE * self.device.peak_gflops
+        return gflops if 0 < gflops * 1e9 * SETTLED_SECONDS < point.shape.flops else None
 
     def ceilings(self, threads: int, dtype: str) -> Ceilings:
         assert self.device

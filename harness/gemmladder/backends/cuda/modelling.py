@@ -18,6 +18,10 @@ from gemmladder.units import duration
 
 WORTH_SAYING = 0.9  # of the time, that is left without a bound
 MOST_BOUNDS = 2
+# The model is of cuBLAS at its best. On 16-bit rows that do not start on 16 bytes, the real one has
+# been measured at up to 3.6 times slower.
+ALIGNED_HALVES = 8
+ON_ALIGNED_ROWS = "cuBLAS on aligned rows"
 ADVICE = {
     "issue": "Instructions other than FMAs take the issue slots: unroll, and widen the loads.",
     "FMA": "The arithmetic itself is the limit, and only the tensor cores do it faster.",
@@ -49,11 +53,15 @@ def card_for(options: CudaOptions, device: str | None) -> Card | None:
     if options.gpu:
         return CARDS[options.gpu]
     if device:
-        words = f" {device.replace('-', ' ')} "
-        return next((card for card in CARDS.values() if f" {card.title} " in words), None)
+        return card_named(device)
     if options.arch:
         return next(one for one in CARDS.values() if one.title == ARCHITECTURES[options.arch].card)
     return CARDS[DEFAULT_CARD]
+
+
+def card_named(device: str) -> Card | None:
+    words = f" {device.replace('-', ' ')} "
+    return next((card for card in CARDS.values() if f" {card.title} " in words), None)
 
 
 def version() -> str:
@@ -69,12 +77,11 @@ def estimated(
     seconds, low, high = estimates.estimate(launches, card)
     gflops = shape.flops / seconds / 1e9
     peak = card.peak_flops(on_tensor_cores=any(work.tensor for work in launches)) / 1e9
-    is_tf32 = point.kernel.error_bound == "tf32" and point.dtype == "float32"
+    is_tf32 = _is_tf32(point)
     if is_tf32 and any(work.tensor for work in launches):
         peak /= 2
     moved = max(estimates.bytes_from_dram(launches, card), shape.bytes)
-    product = operation.product(shape)
-    peer = _cublas(product, "tf32" if is_tf32 else point.dtype, card) if product else None
+    peer = cublas_at(point, card)
     if peer and point.dtype == "float32" and not is_tf32 and counted.error_ulps is not None:
         peer.error_ulps = operation.error_ulps(counted.inputs, [_by_fmas(*counted.inputs.tensors)])
     return Estimated(
@@ -106,17 +113,31 @@ def findings(timed: Estimated) -> Iterator[str]:
             )
 
 
-def _cublas(product: tuple[int, int, int], dtype: str, card: Card) -> EstimatedPeer:
-    """A TF32 product moves the bytes, and takes the cycles, of a 16-bit one with twice the K."""
+def cublas_at(point: Point, card: Card) -> EstimatedPeer | None:
+    """Model cuBLAS on the point's own work, if that is a GEMM."""
+    if not (product := point.kernel.operation.product(point.shape)):
+        return None
     m, n, k = product
-    inner = 2 * k if dtype == "tf32" else k
-    seconds, low, high = estimates.peer_estimate(m, n, inner, dtype != "float32", card)
+    is_half = point.dtype != "float32"
+    name = "cuBLAS"
+    inner = k
+    if _is_tf32(point):  # it moves the bytes, and takes the cycles, of 16 bits with twice the K
+        name = "cuBLAS in TF32"
+        inner = 2 * k
+        is_half = True
+    elif is_half and (n % ALIGNED_HALVES or k % ALIGNED_HALVES):
+        name = ON_ALIGNED_ROWS
+    seconds, low, high = estimates.peer_estimate(m, n, inner, is_half, card)
     return EstimatedPeer(
-        name="cuBLAS in TF32" if dtype == "tf32" else "cuBLAS",
+        name=name,
         seconds=seconds,
         interval=(low, high),
         gflops=2 * m * n * k / seconds / 1e9,
     )
+
+
+def _is_tf32(point: Point) -> bool:
+    return point.kernel.error_bound == "tf32" and point.dtype == "float32"
 
 
 def _by_fmas(a: np.ndarray, b: np.ndarray) -> np.ndarray:

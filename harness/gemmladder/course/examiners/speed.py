@@ -33,6 +33,7 @@ def measured_award(
         return Finding("pending", DISTURBED, retry=True)
     if engine.track.has_threads and exceeds_threads(timed.cores_used or 0, point.threads):
         return Finding("failed", f"It used more than its {plural(point.threads, 'thread')}.")
+    assert timed.ratio
     seen = f"It reached {figure(timed.ratio)}× at {point.shape} ({timed.source}, in the same run)."
     if low < at_least <= high:
         doubt = f"Another run could give {figure(low)} to {figure(high)}: too close to call."
@@ -51,5 +52,6 @@ def _measure(engine: Engine, point: Point, effort: Effort, peer_file: Path | Non
 
 def _interval(timed: Measured) -> tuple[float, float]:
     """Too few rounds for an interval, or a slice of the shape, leave a wide one."""
+    assert timed.ratio
     low, high = timed.ratio_interval or (timed.ratio / SLICE_ERROR, timed.ratio * SLICE_ERROR)
     return low / BETWEEN_RUNS, high * BETWEEN_RUNS

@@ -72,8 +72,9 @@ FILLING = [
     Case(GemmShape(261, 523, 32), inputs.signed),
     Case(GemmShape(1411, 1541, 35), inputs.signed),
 ]
-# More tiles than an H100 has multiprocessors, so that a persistent block takes a second.
-SECOND_TILES = GemmShape(17_000, 100, 130)
+# More tiles than an H100 has multiprocessors, so that a persistent block takes a second. They lie
+# in several columns, and their rows do not divide into whole groups.
+SECOND_TILES = GemmShape(8500, 260, 130)
 
 # Thin enough for the interpreter, and long enough for several tiles on each axis in turn.
 THIN = [Case(shape, inputs.integers) for shape in _shapes("2 9x10x11 2x3x1100 530x3x2 3x1100x2")]
@@ -157,7 +158,9 @@ def along_each_axis(shape: GemmShape, dtype: str) -> list[Case]:
     thinnest = GemmShape(1, 1, 1)
     reaches = {axis: min(size, LONGEST) for axis, size in shape.sizes.items() if size > 128}
     shapes = [thinnest._replace(**{axis: size}) for axis, size in reaches.items()]
-    return [Case(one, inputs.integers, dtype) for one in shapes]
+    # Integers show one term missing from a long sum, but the few that matter may be zeros.
+    kinds = inputs.integers, inputs.positive
+    return [Case(one, data, dtype) for one in shapes for data in kinds]
 
 
 def quick_cases() -> list[Case]:

@@ -205,15 +205,13 @@ def _caveats(track: Track, rows: Sequence[Row]) -> Iterator[str]:
     for row in rows:
         reasons = list(row.slow_peers)
         if row.timed.peer and row.timed.peer.name == ON_ALIGNED_ROWS:
-            reasons.append(
-                f"the model is of {ON_ALIGNED_ROWS}, and the real one is slower on these."
-            )
+            reasons.append(f"the model is of {ON_ALIGNED_ROWS}, which these are not.")
         for reason in reasons:
             places.setdefault(reason, []).append(
                 f"{row.point.shape}{_on_threads(track, row.point)}"
             )
     for reason, where in places.items():
-        yield f"At {', '.join(dict.fromkeys(where))}, {reason}"
+        yield f"At {' and '.join(dict.fromkeys(where))}, {reason}"
 
 
 def _conditions(row: Row) -> tuple[str, int]:

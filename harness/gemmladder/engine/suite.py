@@ -73,4 +73,5 @@ def time_point(
     peer = Peer(name="PyTorch", **of_torch.outcome.model_dump(include=set(Speed.model_fields)))
     ratio, interval = Ratio.of(peer.samples, own.outcome.samples)
     against_torch = {"peer": peer, "ratio": ratio, "ratio_interval": interval}
-    return own, Timing(**dict(own) | {"outcome": own.outcome.model_copy(update=against_torch)})
+    outcome = own.outcome.model_copy(update=against_torch)
+    return own, Timing.model_validate(dict(own) | {"outcome": outcome})

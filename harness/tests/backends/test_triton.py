@@ -100,6 +100,37 @@ def test_a_fault_names_its_line_of_python(old, new, kind, words, check):
 
 
 @needs_triton
+@pytest.mark.parametrize(
+    ("result", "words"),
+    [("out.double()", "in torch.float64, not float32"), ("out.cpu().numpy()", "on the CPU")],
+)
+def test_a_result_must_be_on_the_device_and_no_wider_than_the_references(result, words, check):
+    failure = check("return out", f"return {result}")["failure"]
+    assert failure["kind"] == "wrong" and words in failure["message"]
+
+
+@needs_triton
+def test_a_grid_that_is_too_tall_only_at_the_timed_shape_fails(check):
+    """Only the second configuration's is, and no shape that long is run."""
+    lists = f'ONE_TILE = MANY_TILES = RAGGED = ["300"]\nPROFILE = "{2**24}"\n'
+    Path("long.py").write_text(f"{lists}def double(x):\n    return 2 * x")
+    on_y = TUNED.replace("program_id(0)", "program_id(1)").replace("meta: (", "meta: (1, ")
+    on_y = on_y.replace("(512, 32)", "(512, 256)")
+    failure = check(TUNED, on_y, "--reference", "long.py")["failure"]
+    assert failure["kind"] == "launch" and "(1, 65536, 1)" in failure["message"]
+
+
+@needs_triton
+def test_tf32_is_blamed_only_where_it_is_used(check):
+    details = " ".join(check("2 * tl.load", "2.0002 * tl.load")["failure"]["details"])
+    assert "less precision" in details and "TF32" not in details
+    source = (ROOT / "gpu/triton/o1_dot.py").read_text()
+    Path("dot.py").write_text(source.replace('DTYPE = "float16"', ""))
+    failure = run_json("check", "dot.py", "--seed", 0, status=1)[0]["failure"]
+    assert "Rounding to TF32" in " ".join(failure["details"])
+
+
+@needs_triton
 def test_a_profile_counts_by_line_the_configuration_that_wins_at_its_shape():
     path = ROOT / "gpu/triton/o5_autotuned.py"
     small, large = (

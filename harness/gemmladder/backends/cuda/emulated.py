@@ -12,17 +12,31 @@ from gemmladder.backends.python_coverage import PythonCoverage
 from gemmladder.calls import Binding, Tensor, dtype_named
 from gemmladder.emulators.cuda import emulator
 from gemmladder.emulators.cuda.chips import ARCHITECTURES, Card
-from gemmladder.emulators.cuda.emulator import Coverage, DeviceArray, Tally, device
+from gemmladder.emulators.cuda.emulator import (
+    Coverage,
+    DeviceArray,
+    Dispatch,
+    Observer,
+    Tally,
+    device,
+)
 from gemmladder.emulators.cuda.timing import sass
 from gemmladder.emulators.diagnostics import NotEmulated
 from gemmladder.results.figures import WarpRequest
 from gemmladder.worker.loading import Origin
 from gemmladder.worker.mailbox import Mailbox
-from gemmladder.worker.protocol import Place, Signature
+from gemmladder.worker.protocol import Place, Reply, Signature
 from gemmladder.worker.tensors import Arrays, members_of
 
 # Warp instructions that one block may run: plenty for its edges, and for doing all of the work.
 SPARE_STEPS, STEPS_PER_FMA = 20_000_000, 100
+
+
+class _Tf32Use(Observer):
+    is_seen = False
+
+    def launching(self, dispatch: Dispatch) -> None:
+        self.is_seen |= ".tf32" in dispatch.kernel.code.compiled.ptx
 
 
 class Service(StandInService, EmulatorRequests):
@@ -56,14 +70,21 @@ class Service(StandInService, EmulatorRequests):
     def expect_work(self, work: int) -> None:
         device.max_steps = SPARE_STEPS + STEPS_PER_FMA * work
 
+    def call(self, binding: Binding, guard: int, threads: int) -> Reply:
+        tf32 = device.attach(_Tf32Use())
+        reply = super().call(binding, guard, threads)
+        reply.used_tf32 = tf32.is_seen
+        return reply
+
     def invoke(self, binding: Binding, operands: Operands) -> object:
+        if not device.executor:  # a dry run covers no line, and has no result
+            return super().invoke(binding, operands)
         with self._launcher.recording():
             returned = super().invoke(binding, operands)
-        if device.executor:
-            passed = [operands[tensor.name] for tensor in binding.call.outputs]
-            for result in [*passed, *members_of(returned)]:
-                if isinstance(result, DeviceArray):
-                    emulator.require_defined(result.span)
+        passed = [operands[tensor.name] for tensor in binding.call.outputs]
+        for result in [*passed, *members_of(returned)]:
+            if isinstance(result, DeviceArray):
+                emulator.require_defined(result.span)
         return returned
 
     def coverage(self) -> list[Place]:

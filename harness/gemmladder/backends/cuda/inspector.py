@@ -1,12 +1,15 @@
 """What the CUDA emulator adds to a check: coverage, a second chip, and its warnings."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from gemmladder.backends.cuda.profiler import Unmodelled
 from gemmladder.backends.cuda.protocol import EmulatorRequests
 from gemmladder.backends.inspector import Inspector
+from gemmladder.backends.session import Point
 from gemmladder.emulators.cuda.chips import ARCHITECTURES, DEFAULT_ARCH, OLDEST_ARCH
-from gemmladder.errors import KernelFailed
+from gemmladder.errors import KernelFailed, Skip
 from gemmladder.operations.cases import Case
 from gemmladder.worker.protocol import Place
 
@@ -30,6 +33,19 @@ class CudaInspector(Inspector):
             work = ", ".join(observed.library_calls) or "a copy from the host"
             note = f"Some of its work is done by {session.library}, not by a kernel of its own"
             session.notes[f"{note}: {work}."] = None
+        if session.is_triton:
+            self._try_launching_large()
+
+    def _try_launching_large(self) -> None:
+        """No shape that can be run here takes a grid near its limit of 65,535 on y and z.
+
+        So the call that `bench` would make is launched without being run.
+        """
+        session = self.session
+        shape = session.operation.usual_shape(session.kernel.info.declares, "device")
+        shape, dtype = session.operation.pinned(shape, session.scope.dtypes[0])
+        with suppress(Unmodelled, Skip):
+            session.profiler.launches(Point(session.kernel, shape, 1, dtype))
 
     def _try_another_chip(self, run: Callable[[Sequence[Case]], None]) -> None:
         """Turing has no cp.async, so code for it and for later chips can differ."""

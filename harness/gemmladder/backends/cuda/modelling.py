@@ -55,8 +55,12 @@ def card_for(options: CudaOptions, device: str | None) -> Card | None:
     if device:
         return card_named(device)
     if options.arch:
-        return next(one for one in CARDS.values() if one.title == ARCHITECTURES[options.arch].card)
+        return usual_card(options.arch)
     return CARDS[DEFAULT_CARD]
+
+
+def usual_card(arch: str) -> Card:
+    return next(card for card in CARDS.values() if card.title == ARCHITECTURES[arch].card)
 
 
 def card_named(device: str) -> Card | None:

@@ -9,6 +9,7 @@ from gemmladder.backends.cuda import counting, modelling
 from gemmladder.backends.cuda.protocol import EmulatorRequests
 from gemmladder.backends.profiler import Explanation, Profiler
 from gemmladder.backends.session import Point
+from gemmladder.calls import Binding
 from gemmladder.emulators.cuda.chips import ARCHITECTURES, Architecture
 from gemmladder.emulators.cuda.timing.counts import Workload
 from gemmladder.emulators.cuda.timing.estimates import estimate
@@ -74,17 +75,28 @@ class CudaProfiler(Profiler):
         if shape.bytes > MOST_MODELLED_BYTES:
             raise Skip(f"{shape} does not fit in a GPU's memory: it takes {gibibytes(shape.bytes)}")
         inputs = Inputs(shape, [], dtype=point.dtype, description="no values")
+        binding = session.binding(shape, point.dtype)
         try:
-            metered = session.metered(inputs, session.binding(shape, point.dtype), card)
+            metered = session.metered(inputs, binding, card)
         except KernelFailed as failed:
-            if failed.failure.kind == "launch" and card.arch == session.arch:
-                raise
+            if failed.failure.kind == "launch":
+                if card.arch == session.arch:
+                    raise
+                self._require_launch_on_its_own_chip(inputs, binding)
             raise Unmodelled(f"as the {card.title}, {failed.failure.message}") from None
         if not metered.launches:
             raise Unmodelled(metered.gap or "it launches nothing")
         if any(min(work) < 0 or min(work.blocks, work.resident) < 1 for work in metered.launches):
             session.worker.reject()
         return metered.launches
+
+    def _require_launch_on_its_own_chip(self, inputs: Inputs, binding: Binding) -> None:
+        """A launch that only a smaller card refuses is no fault."""
+        try:
+            self.session.metered(inputs, binding, modelling.usual_card(self.session.arch))
+        except KernelFailed as failed:
+            if failed.failure.kind == "launch":
+                raise
 
     def count(self, shape: Shape, dtype: str, chip: Architecture | None = None) -> Counters:
         return self._counted_call(shape, dtype, chip).counters

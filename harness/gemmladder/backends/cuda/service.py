@@ -49,6 +49,8 @@ class GpuService(service.Service, GpuRequests):
         positional, keywords = self.arguments(binding, operands)
         returned = self.kernel(*positional, **keywords)
         self.cupy.cuda.Device().synchronize()
+        if self._torch:
+            self._torch.require_as_declared(returned, binding.returned, self.kernel)
         return self.as_arrays(returned)
 
     def arguments(self, binding: Binding, operands: Operands) -> tuple[list[Any], dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import torch
 import triton.testing
 from triton.runtime import KernelInterface
 
-from gemmladder.calls import dtype_named
+from gemmladder.calls import Tensor, dtype_named
+from gemmladder.emulators.diagnostics import KernelError, Site
 from gemmladder.worker.loading import NoSuchFunction
 from gemmladder.worker.tensors import members_of
 
@@ -65,6 +66,30 @@ def tensor_over(array: Any) -> torch.Tensor:
     if dtype is None:
         raise TypeError(f"PyTorch has no {array.dtype.name}")
     return torch.as_tensor(array.view(np.uint8), device="cuda").view(dtype)
+
+
+def require_as_declared(returned: object, outputs: Sequence[Tensor], launcher: Any) -> None:
+    """Refuse results whose values might pass, but which a caller could not use as they are."""
+    members: list[Any] = members_of(returned)
+    for member, output in zip(members, outputs, strict=False):
+        is_tensor = isinstance(member, torch.Tensor)
+        is_on_host = isinstance(member, np.ndarray) or (is_tensor and not member.is_cuda)
+        if is_on_host and output.shape:  # a single number may be read back
+            fix = "Leave it on the GPU, as the inputs are."
+            raise KernelError(
+                f"it returned {output.name} on the CPU", fix, _site(launcher), "wrong"
+            )
+        if not (is_tensor and output.is_float and member.is_floating_point()):
+            continue
+        # A narrower one is judged by its values, since a course's tolerance may allow it.
+        if member.element_size() > dtype_named(output.dtype).itemsize:
+            message = f"it returned {output.name} in {member.dtype}, not {output.dtype}"
+            raise KernelError(message, f"Allocate it as {output.dtype}.", _site(launcher), "wrong")
+
+
+def _site(function: Any) -> Site:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return Site(code.co_filename, code.co_firstlineno) if code else Site("", 0)
 
 
 def arrays_of(returned: object, from_device: Callable[[torch.Tensor], object]) -> list[object]:

@@ -11,6 +11,7 @@ from .device.counters import Tally
 from .device.coverage import Coverage
 from .device.journal import Journal
 from .device.memory import DeviceArray, Span
+from .device.observers import Dispatch, Observer
 from .device.replay import ASSEMBLIES, Replayer
 from .device.undefined import require_defined
 from .frontends import driver, numba, triton
@@ -22,9 +23,9 @@ from .frontends.triton.choice import choice
 from .timing.meter import Meter, dry_run
 
 __all__ = [
-    "ASSEMBLIES", "Coverage", "DeviceArray", "Journal", "Meter", "Replayer", "Tally", "allowance",
-    "choice", "choose", "cupy_array", "cupy_array_of", "device", "dry_run", "install",
-    "require_defined", "warm_up", "watch_python_clocks",
+    "ASSEMBLIES", "Coverage", "DeviceArray", "Dispatch", "Journal", "Meter", "Observer", "Replayer",
+    "Tally", "allowance", "choice", "choose", "cupy_array", "cupy_array_of", "device", "dry_run",
+    "install", "require_defined", "warm_up", "watch_python_clocks",
 ]  # fmt: skip
 
 

@@ -52,7 +52,7 @@ class Track(NamedTuple):
         self, code: Language, function: str | None = None, reference: Source | None = None
     ) -> Kernel:
         """Return a kernel of `reference`, or of the one beside it, or else of the track's own."""
-        reference = reference or self._reference_beside(code, function)
+        reference = reference or self.reference_for(code, function)
         if reference is None:
             return self.usual_kernel(code, function)
         if (handles := code.constant("HANDLES")) not in (None, *CHOICES["HANDLES"]):
@@ -61,8 +61,11 @@ class Track(NamedTuple):
         operation = operation_in(reference, self.mixes_dtypes)
         return Kernel(code, operation, function or code.function_for(operation.name))
 
-    def _reference_beside(self, code: Language, function: str | None) -> Path | None:
-        """A function that is named for the track's own operation stays a kernel of that."""
+    def reference_for(self, code: Language, function: str | None = None) -> Path | None:
+        """Return the reference beside a kernel, if that is what the kernel computes.
+
+        A function that is named for the track's own operation stays a kernel of that.
+        """
         found = reference_beside(code.path) if code.path.is_absolute() else None
         if found is None:
             return None
@@ -98,7 +101,7 @@ class Track(NamedTuple):
             return [kernel]
         if self is not track_of(kernel.code):
             raise HarnessError("a C or C++ file is for the CPU track, and a .cu file for the GPU's")
-        if operation.digest:  # its file may hold other operations too
+        if not operation.is_built_in:  # its file may hold other operations too
             alike = [(code, name) for code, name in held if operation.name.lower() in name.lower()]
             if not (alike or function) and operation.name in kernel.code.functions():
                 alike = kernel.code.kernels(operation.example, operation.name)
@@ -169,8 +172,7 @@ def track_of(code: Language, has_reference: bool = False) -> Track:
         return GPU
     by_imports = (track for track in (GPU, NPU) if {track.library, track.successor} & {*imports})
     is_convolution = code.family == "python" and any(name in functions for name in NPU.functions)
-    beside = reference_beside(code.path) if is_convolution and code.path.is_absolute() else None
-    if has_reference or (beside and set(beside[1]) & set(functions)):
+    if is_convolution and (has_reference or NPU.reference_for(code)):
         is_convolution = False  # the reference says what it is, whatever it is called
     return next(by_imports, NPU if is_convolution else CPU)
 

@@ -45,7 +45,7 @@ def _choose(track: Track, path: Path | None, folder: Path, api: str | None) -> K
     """Failing the courses' own files, the top level that keeps to the usual error bound."""
     if path := path or next(filter(Path.is_file, map(Path, track.course_files)), None):
         kernel = track.kernel(code_at(path))
-        if kernel.operation is not track.operation:
+        if not kernel.operation.is_built_in:
             raise HarnessError(f"{path} is judged by the reference.py beside it: add --patterns")
         return kernel
     levels = reversed(track.ladder(folder, api))

@@ -28,7 +28,7 @@ COLUMNS = ["kernel", "figure", "emulator (counted)", "device (measured)", "note"
 def comparison(engine: Engine, ladder: list[Kernel]) -> Table:
     rows: list[list[Value]] = []
     for kernel in ladder:
-        if kernel.operation is not engine.track.operation or engine.backend.obstacle(kernel):
+        if not kernel.operation.is_built_in or engine.backend.obstacle(kernel):
             continue
         try:
             rows += _rows(engine, kernel)

@@ -92,7 +92,7 @@ class SuiteCommand(Command):
         if not code:
             return track, track.ladder()
         kernels = track.kernels(code)
-        if kernels[0].operation is not track.operation:
+        if not kernels[0].operation.is_built_in:
             raise HarnessError(f"the suite is of GEMM shapes, and {self.file} is not a GEMM")
         return track, [kernel for kernel in kernels if not kernel.is_unwritten] or kernels
 

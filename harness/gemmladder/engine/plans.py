@@ -59,7 +59,7 @@ class Planner(NamedTuple):
 
     def sizes(self, study: str, grows: bool = False) -> list[int]:
         operation, backend = self.ladder[0].operation, self.engine.backend
-        is_assigned = backend.pace != "interpreter" and not operation.digest
+        is_assigned = backend.pace != "interpreter" and operation.is_built_in
         assigned = self.assigned.get(study) if self.assigned and is_assigned else None
         added = operation.usual_sizes("full", backend.pace) if self.full and grows else ()
         usual = self.chosen or assigned or operation.usual_sizes(study, backend.pace)
@@ -132,7 +132,7 @@ def other_ladders(engine: Engine, home: Path) -> Iterator[Study]:
         ladder = engine.track.ladder(home / name) if levels_in(home / name) else []
         if ladder and not any(map(engine.backend.obstacle, ladder)):
             planner = Planner(engine, ladder)
-            is_usual = ladder[0].operation is engine.track.operation
+            is_usual = ladder[0].operation.is_built_in
             yield planner.grid(
                 "ablation", ladder, ALIGNED_SIZES if is_usual else planner.sizes("ablation")
             )

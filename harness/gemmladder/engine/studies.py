@@ -290,7 +290,7 @@ def _is_set_apart(engine: Engine, kernel: Kernel, asked: Options) -> bool:
     """Whether it cannot run here, but could be modelled on a chip that nobody has ruled out."""
     track = engine.track
     has_own_chip = track.options_for([kernel], asked) != engine.options
-    return has_own_chip and not kernel.operation.digest and bool(engine.backend.obstacle(kernel))
+    return has_own_chip and kernel.operation.is_built_in and bool(engine.backend.obstacle(kernel))
 
 
 def _needs_device(engine: Engine) -> bool:

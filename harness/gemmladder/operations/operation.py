@@ -128,6 +128,11 @@ class Operation(ABC):
     terms = NO_TERMS
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether it is a track's own, under any terms, and does not come from a reference."""
+        return not self.digest
+
+    @property
     def tolerance(self) -> Tolerance | None:
         return self.terms.tolerance or self.own_tolerance
 

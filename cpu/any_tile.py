@@ -22,10 +22,10 @@ from registers import (
     prefetch_to_l2,
     zeros,
 )
-from simd import BYTES, LINE, MATRIX, Registers, uncounted
+from simd import BYTES, LINE, MATRIX, PANELS, Registers, uncounted
 
 WISH = 4 * LINE * BYTES
-_ARGUMENTS = MATRIX, types.float32[:, :, :], MATRIX, types.intp[:]
+_ARGUMENTS = MATRIX, PANELS, MATRIX, types.intp[:]
 
 
 @uncounted
@@ -91,9 +91,12 @@ def multiply_tile(a: np.ndarray, b_panels: np.ndarray, c: np.ndarray, wishes: np
 @uncounted
 def wish_for(tile: np.ndarray, wishes: np.ndarray, count: int) -> int:
     """Adds the tile to the first `count` wishes, and returns their new count."""
-    for i in range(len(tile) if tile.shape[1] else 0):
-        start, end = address(tile, i, 0) & -(LINE * BYTES), address(tile, i, tile.shape[1])
-        while start < end and count < len(wishes):
-            wishes[count] = start
-            start, count = start + WISH, count + 1
-    return count
+    if tile.shape[1] == 0:
+        return count
+    per_row = ceil_div(BYTES * (tile.shape[1] + LINE - 1), WISH)  # a row may start inside a line
+    rows = min(len(tile), (len(wishes) - count) // per_row)
+    for i in range(rows):
+        start, row_wishes = address(tile, i, 0), wishes[count + i * per_row :]
+        for wish in range(per_row):
+            row_wishes[wish] = start + wish * WISH
+    return count + rows * per_row

@@ -13,13 +13,13 @@ B_FLOATS = max(min(L2, 2**19) * 9 // 16, 2 * TILE_K * NR)
 # O7's tiles are deep. In 512 KiB of L2 their rows would be too short, so they spread to L3.
 WIDE_B_FLOATS = B_FLOATS * (4 if L2 <= 2**17 else 1)
 A_FLOATS = max(min(L3 // 4, 2**21), 2**18)
-A_ROOM = A_FLOATS * 9 // 4  # for a shallow tile with its padding, or for two deep ones
+SHARED_FLOATS = A_FLOATS * 9 // 8 // LINE * LINE  # each of two tiles of `b` that O7's threads share
 SPARE_FLOATS = 2**17
 MOST_WISHES = 2**12
 
-# Each tile has room to be padded.
-_A, _B, _SPARE, _WISHES, _END = np.cumsum(
-    [0, A_ROOM, 4 * WIDE_B_FLOATS, 2 * SPARE_FLOATS, 2 * MOST_WISHES]
+# A tile of `a` has room to be padded, and one of `b` to be a whole band of O6's.
+_A, _B, _SHARED, _SPARE, _WISHES, _END = np.cumsum(
+    [0, 2 * A_FLOATS, 4 * B_FLOATS, 2 * SHARED_FLOATS, SPARE_FLOATS, 2 * MOST_WISHES]
 ).tolist()
 
 
@@ -37,20 +37,19 @@ def own_a_tile(rows: int, columns: int) -> np.ndarray:
 
 
 @counted
-def own_b_panels(depth: int, columns: int, which: int) -> np.ndarray:
-    """The first or the second, or the first alone in the room of both.
-
-    With a spare row, panels do not start in one set of the cache.
-    """
-    start = own_floats(_END) + BYTES * (_B + which * 2 * WIDE_B_FLOATS)
-    count, width = ceil_div(columns, NR), min(ceil_div(columns, LANES) * LANES, NR)
-    return array_at(np.float32, start, (count, depth, width), ((depth + 1) * width, width, 1))
+def own_b_panels(depth: int, columns: int) -> np.ndarray:
+    return _panels(_B, depth, columns)
 
 
 @counted
-def own_spare(rows: int, columns: int, which: int) -> np.ndarray:
-    """The first or the second."""
-    return _padded(_SPARE + which * SPARE_FLOATS, rows, columns)
+def shared_panels(depth: int, columns: int, which: int) -> np.ndarray:
+    """The first or the second. The calling thread lends them to the others."""
+    return _panels(_SHARED + which * SHARED_FLOATS, depth, columns)
+
+
+@counted
+def own_spare(rows: int, columns: int) -> np.ndarray:
+    return _padded(_SPARE, rows, columns)
 
 
 @counted
@@ -59,10 +58,25 @@ def own_wishes() -> np.ndarray:
 
 
 @counted
+def borrowed(matrix: np.ndarray) -> np.ndarray:
+    """The same memory with no owner, so that threads do not fight over its count of references."""
+    steps = matrix.strides[0] // BYTES, 1
+    return array_at(np.float32, address(matrix, 0, 0), matrix.shape, steps)
+
+
+@counted
 def as_panels(b: np.ndarray) -> np.ndarray:
     """`b` where it lies, indexed as if it were packed."""
     shape = ceil_div(b.shape[1], NR), len(b), NR
     return array_at(np.float32, address(b, 0, 0), shape, (NR, b.strides[0] // BYTES, 1))
+
+
+@counted
+def as_rows(panels: np.ndarray, first: int, depth: int) -> np.ndarray:
+    """Some steps of K, with each panel's as one row."""
+    steps = panels[:, first : first + depth]
+    shape = len(steps), steps.shape[1] * steps.shape[2]
+    return array_at(np.float32, steps.ctypes.data, shape, (steps.strides[0] // BYTES, 1))
 
 
 @uncounted
@@ -75,3 +89,11 @@ def padded_width(columns: int) -> int:
 def _padded(offset: int, rows: int, columns: int) -> np.ndarray:
     start = own_floats(_END) + BYTES * offset
     return array_at(np.float32, start, (rows, columns), (padded_width(columns), 1))
+
+
+@counted
+def _panels(offset: int, depth: int, columns: int) -> np.ndarray:
+    """With a spare row, panels do not start in one set of the cache."""
+    start = own_floats(_END) + BYTES * offset
+    count, width = ceil_div(columns, NR), min(ceil_div(columns, LANES) * LANES, NR)
+    return array_at(np.float32, start, (count, depth, width), ((depth + 1) * width, width, 1))

@@ -61,7 +61,7 @@ def multiply_tiled(a: np.ndarray, b: np.ndarray, c: np.ndarray, is_b_large: bool
                 b_tile = b[kk : kk + tile_k, jj : jj + tile_n]
                 b_panels, c_tile = as_panels(b_tile), c[ii : ii + tile_m, jj : jj + tile_n]
                 if packs_b:
-                    b_panels = own_b_panels(*b_tile.shape, 0)
+                    b_panels = own_b_panels(*b_tile.shape)
                     pack_b(b_tile, b_panels)
                 if not copies_a:
                     multiply_tile(a_tile, b_panels, c_tile, wishes[:0])
@@ -86,7 +86,7 @@ def multiply_streaming(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
             here, below = slice(kk, kk + band), slice(kk + band, kk + 2 * band)
             b_panels = as_panels(b_tile[here])
             if looks_ahead and PACKS_BANDS:
-                b_panels = own_b_panels(*b_tile[here].shape, 0)
+                b_panels = own_b_panels(*b_tile[here].shape)
                 pack_b(b_tile[here], b_panels)
             count = wish_for(b_tile[below], wishes, 0) if looks_ahead else 0
             multiply_tile(a[:, here], b_panels, c_tile, wishes[:count])
@@ -151,7 +151,7 @@ def gemm(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
         multiply(a, b, c)
     elif 16 * max(M, N) < K and threads * M * padded_width(N) <= SPARE_FLOATS:
         # Shares of K each need a `c` of their own, so that is for a small one only.
-        layers = own_spare(threads * M, N, 0)
+        layers = own_spare(threads * M, N)
         clear(layers)
         on_threads(SHARE_OF_K, (a, b, layers), threads)
         for top in range(0, len(layers), M):

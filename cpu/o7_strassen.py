@@ -14,164 +14,146 @@ from any_tile import multiply_tile, wish_for
 from balance import measure_balance
 from block_sums import BlockSum, gather, part, scatter, wish_for_terms
 from buffers import (
-    A_ROOM,
+    A_FLOATS,
+    SHARED_FLOATS,
     TILE_K,
     WIDE_B_FLOATS,
+    as_rows,
+    borrowed,
     own_a_tile,
-    own_b_panels,
     own_spare,
     own_wishes,
-    padded_width,
+    shared_panels,
 )
 from host import task, threads_for
 from numba import get_num_threads, njit, types
-from packing import ceil_div, clear, pack_b
-from registers import MR, NR
-from sharing import even_tile, part_of, strip_of
-from simd import GEMM, MATRIX, counted, uncounted
+from packing import ceil_div, clear
+from products import terms_of
+from registers import MR, NR, fence
+from sharing import even_tile, part_of, pieces_of
+from simd import GEMM, MATRIX, PANELS, counted, uncounted
 
 ERROR_BOUND = "strassen"
 # A level saves n³ flops for n² more bytes of sums, so where it starts to pay follows the balance.
-SMALLEST_BLOCK = min(max(round(200 * measure_balance()), 640), 1920)
+SMALLEST_BLOCK = min(max(round(160 * measure_balance()), 640), 1920)
 FALLBACK = "o6_by_shape", 2 * SMALLEST_BLOCK  # so that a report does not rank the two below it
 # A result now goes to several places, so it should go seldom.
 DEEPEST = min(2 * TILE_K, 1024) * 9 // 8
-
-# For each product, the sign of each quadrant of a, of b and of c.
-ONE_LEVEL = np.array(
-    [
-        [[1, 0, 0, 1], [1, 0, 0, 1], [1, 0, 0, 1]],
-        [[0, 0, 1, 1], [1, 0, 0, 0], [0, 0, 1, -1]],
-        [[1, 0, 0, 0], [0, 1, 0, -1], [0, 1, 0, 1]],
-        [[0, 0, 0, 1], [-1, 0, 1, 0], [1, 0, 1, 0]],
-        [[1, 1, 0, 0], [0, 0, 0, 1], [-1, 1, 0, 0]],
-        [[-1, 0, 1, 0], [1, 1, 0, 0], [0, 0, 0, 1]],
-        [[0, 1, 0, -1], [0, 0, 1, 1], [1, 0, 0, 0]],
-    ]
-).reshape(7, 3, 2, 2)
-TWO_LEVELS = np.einsum("pxij,qxkl->pqxikjl", ONE_LEVEL, ONE_LEVEL).reshape(49, 3, 4, 4).copy()
+TALLEST = A_FLOATS // 2 // DEEPEST
 
 
 @uncounted
 def pack_sums(b: BlockSum, panels: np.ndarray) -> None:
     for k in range(0, b.rows, MR):
-        rows = part(b, k, 0, MR, b.columns)
-        total = own_spare(rows.rows, rows.columns, 1)
-        gather(total, rows)
-        pack_b(total, panels[:, k:])
+        for q in range(ceil_div(b.columns, NR)):
+            gather(panels[q, k:], part(b, k, q * NR, MR, NR), is_shared=True)
 
 
 @uncounted
 def multiply_sums(
-    a_sums: np.ndarray, b: BlockSum, c: BlockSum, next_a: BlockSum, next_a_sums: np.ndarray
+    a: BlockSum, b_panels: np.ndarray, c: BlockSum, next_b: BlockSum, next_panels: np.ndarray
 ) -> None:
-    """O6's inner loops, for one tile of `a`. Each row of blocks prepares a little of what follows:
-    the next tile of `b`, and in the first pass, this thread's part of the next sums of `a`."""
-    depth, wishes = b.rows, own_wishes()
-    tile_n = even_tile(b.columns, WIDE_B_FLOATS // depth, NR)
-    b_panels, next_panels = own_b_panels(depth, tile_n, 0), own_b_panels(depth, tile_n, 1)
-    rows_of_blocks = ceil_div(c.rows, MR)
+    """O6's inner loops, for one tile of `a`. Each turn of them also packs a piece of `next_b`."""
+    depth, wishes = a.columns, own_wishes()
+    a_sums = own_a_tile(a.rows, depth)
+    tile_n = even_tile(c.columns, WIDE_B_FLOATS // depth, NR)
+    rows_of_blocks = ceil_div(a.rows, MR)
+    turns = rows_of_blocks * ceil_div(c.columns, tile_n)
+    height, width, across = pieces_of(next_b.rows, next_b.columns, turns)
     b_share = ceil_div(depth, rows_of_blocks)
-    a_share = max(ceil_div(next_a.rows, rows_of_blocks), MR)
-    pack_sums(part(b, 0, 0, depth, tile_n), b_panels)
-    for jj in range(0, b.columns, tile_n):
-        for row, i in enumerate(range(0, c.rows, MR)):
-            c_rows = part(c, i, jj, MR, tile_n)
-            next_b_rows = part(b, row * b_share, jj + tile_n, b_share, tile_n)
+    turn = 0
+    for jj in range(0, c.columns, tile_n):
+        following = b_panels[(jj + tile_n) // NR : (jj + 2 * tile_n) // NR]
+        for row, i in enumerate(range(0, a.rows, MR)):
+            a_rows, c_rows = a_sums[i : i + MR], part(c, i, jj, MR, tile_n)
+            top, left = turn // across * height, turn % across * width
+            piece = part(next_b, top, left, height, width)
             count = wish_for_terms(c_rows, wishes, 0)
-            count = wish_for_terms(next_b_rows, wishes, count)
             count = wish_for(a_sums[i + MR : i + 2 * MR], wishes, count)
-            top, bottom = row * a_share, (row + 1) * a_share
-            makes_a = jj == 0 and top < next_a.rows
-            if makes_a:
-                count = wish_for_terms(part(next_a, top, 0, a_share, next_a.columns), wishes, count)
-                count = wish_for(next_a_sums[top:bottom], wishes, count)
+            count = wish_for(as_rows(following, row * b_share, b_share), wishes, count)
+            count = wish_for_terms(piece, wishes, count)
+            if jj == 0:  # the sums of `a` are made when they are first needed
+                gather(a_rows, part(a, i, 0, MR, depth), is_shared=False)
+                count = wish_for_terms(part(a, i + MR, 0, MR, depth), wishes, count)
 
-            product = own_spare(c_rows.rows, c_rows.columns, 0)
+            product = own_spare(c_rows.rows, c_rows.columns)
             clear(product)
-            multiply_tile(a_sums[i : i + MR], b_panels, product, wishes[:count])
+            multiply_tile(a_rows, b_panels[jj // NR :], product, wishes[:count])
             scatter(c_rows, product)
-            pack_sums(next_b_rows, next_panels[:, row * b_share :])
-            if makes_a:
-                gather(next_a_sums[top:bottom], part(next_a, top, 0, a_share, next_a.columns))
-        b_panels, next_panels = next_panels, b_panels
+            pack_sums(piece, next_panels[left // NR :, top:])
+            turn += 1
 
 
 class Plan(NamedTuple):
-    """A step multiplies one tile of one product's sum of `a`."""
+    """A step multiplies by one tile of one product's sum of `b`."""
 
-    products: np.ndarray
+    levels: int
     m: int  # this and the next two are the sizes of a block
     n: int
     k: int
-    tile_m: int
+    tile_n: int
     tile_k: int
     steps: int
 
 
-@counted
+@uncounted
 def plan_for(M: int, N: int, K: int) -> Plan:
-    products = TWO_LEVELS if min(M, N, K) >= 4 * SMALLEST_BLOCK else ONE_LEVEL
-    side = products.shape[-1]
-    m, n, k = ceil_div(M, side), ceil_div(N, side), ceil_div(K, side)
+    levels = 2 if min(M, N, K) >= 4 * SMALLEST_BLOCK else 1
+    m, n, k = ceil_div(M, 2**levels), ceil_div(N, 2**levels), ceil_div(K, 2**levels)
     tile_k = even_tile(k, DEEPEST, 1)
-    tile_m = even_tile(m, A_ROOM // 2 // padded_width(tile_k), MR)
-    steps = len(products) * ceil_div(m, tile_m) * ceil_div(k, tile_k)
-    return Plan(products, m, n, k, tile_m, tile_k, steps)
+    tile_n = even_tile(n, SHARED_FLOATS // (tile_k + 1), NR)
+    steps = 7**levels * ceil_div(n, tile_n) * ceil_div(k, tile_k)
+    return Plan(levels, m, n, k, tile_n, tile_k, steps)
 
 
 @counted
 def sums_in(
     plan: Plan, step: int, a: np.ndarray, b: np.ndarray, c: np.ndarray
 ) -> tuple[BlockSum, BlockSum, BlockSum]:
-    """The parts of the three matrices that a step takes. Outside the plan, they are empty."""
-    products, m, n, k, tile_m, tile_k, steps = plan
-    product, tile = divmod(step % steps, steps // len(products))
-    down, deep = divmod(tile, ceil_div(k, tile_k))
-    ii, kk = down * tile_m, deep * tile_k
-    rows = tile_m if 0 <= step < steps else 0
-    a_signs, b_signs, c_signs = products[product]
+    """The parts of the three matrices that a step takes. Outside the plan, they have no columns."""
+    levels, m, n, k, tile_n, tile_k, steps = plan
+    product, tile = divmod(step % steps, steps // 7**levels)
+    across, deep = divmod(tile, ceil_div(k, tile_k))
+    jj, kk = across * tile_n, deep * tile_k
+    columns = tile_n if 0 <= step < steps else 0
+    a_sum = BlockSum(a, terms_of(levels, product, 0), m, k, rows=m, columns=k)
+    b_sum = BlockSum(b, terms_of(levels, product, 1), k, n, rows=k, columns=n)
+    c_sum = BlockSum(c, terms_of(levels, product, 2), m, n, rows=m, columns=n)
     return (
-        part(BlockSum(a, a_signs, m, k, rows=m, columns=k), ii, kk, rows, tile_k),
-        part(BlockSum(b, b_signs, k, n, rows=k, columns=n), kk, 0, tile_k, n),
-        part(BlockSum(c, c_signs, m, n, rows=m, columns=n), ii, 0, rows, n),
+        part(a_sum, 0, kk, m, tile_k),
+        part(b_sum, kk, jj, tile_k, columns),
+        part(c_sum, 0, jj, m, columns),
     )
 
 
-STEP = MATRIX, MATRIX, MATRIX, MATRIX, types.intp
+STEP = MATRIX, MATRIX, MATRIX, PANELS, PANELS, types.intp
 
 
 @task(*STEP)
 def share(
-    a: np.ndarray, b: np.ndarray, c: np.ndarray, a_sums: np.ndarray, step: int, thread: int,
-    threads: int,
+    a: np.ndarray, b: np.ndarray, c: np.ndarray, b_panels: np.ndarray, next_panels: np.ndarray,
+    step: int, thread: int, threads: int,
 ) -> None:  # fmt: skip
-    """A thread multiplies a strip of columns, and makes its part of the next step's sums of `a`.
+    """A thread multiplies its own rows, and packs its part of the next step's `b` for all threads.
 
-    So each sum is made once, by one thread for all. `a_sums` holds two tiles, which take turns.
+    So each sum is made once. Strips of columns would put several threads in each page of `c`,
+    where one core's prefetcher takes the lines that another is about to write.
     """
     plan = plan_for(len(a), b.shape[1], len(b))
-    a_tile, b_tiles, c_tiles = sums_in(plan, step, a, b, c)
-    if threads == 1:
-        # Alone, it makes each row of sums just before its first use, while that is in the cache.
-        these_sums, next_sums, next_tile = a_sums, a_sums, a_tile
-        first, end = min(MR, a_tile.rows), a_tile.rows
-        gather(a_sums[:first], part(a_tile, 0, 0, first, a_tile.columns))
-    else:
-        these_sums = a_sums[step % 2 * plan.tile_m :]
-        next_sums = a_sums[(step + 1) % 2 * plan.tile_m :]
-        next_tile, _, _ = sums_in(plan, step + 1, a, b, c)
-        first, end = part_of(next_tile.rows, 1, thread, threads)
-    next_a = part(next_tile, first, 0, end - first, next_tile.columns)
-    next_a_sums = next_sums[first:end, : next_a.columns]
-
-    top, bottom, left, right = strip_of(c_tiles.rows, plan.n, thread, threads)
-    if top < bottom and left < right:
-        own_b = part(b_tiles, 0, left, b_tiles.rows, right - left)
-        own_c = part(c_tiles, top, left, bottom - top, right - left)
-        multiply_sums(these_sums[top:bottom, : own_b.rows], own_b, own_c, next_a, next_a_sums)
-    else:
-        gather(next_a_sums, next_a)
+    a_tiles, _, c_tiles = sums_in(plan, step, a, b, c)
+    _, next_b, _ = sums_in(plan, step + 1, a, b, c)
+    own_tiles = ceil_div(plan.m, threads * TALLEST)
+    for tile in range(thread * own_tiles, (thread + 1) * own_tiles):
+        top, bottom = part_of(plan.m, MR, tile, threads * own_tiles)
+        own_a = part(a_tiles, top, 0, bottom - top, plan.tile_k)
+        own_c = part(c_tiles, top, 0, bottom - top, plan.tile_n)
+        first, end = part_of(next_b.rows, MR, tile, threads * own_tiles)
+        own_b = part(next_b, first, 0, end - first, plan.tile_n)
+        if own_c.rows and own_c.columns:
+            multiply_sums(own_a, b_panels, own_c, own_b, next_panels[:, first:])
+        else:
+            pack_sums(own_b, next_panels[:, first:])
+    fence()
 
 
 SHARE = share.address
@@ -185,6 +167,9 @@ def gemm(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
         o6_by_shape.gemm(a, b, c)
         return
     plan = plan_for(M, N, K)
-    a_sums = own_a_tile(2 * plan.tile_m, plan.tile_k)
-    for step in range(-1, plan.steps):  # the first only makes sums
-        on_threads(SHARE, (a, b, c, a_sums, step), get_num_threads())
+    matrices = borrowed(a), borrowed(b), borrowed(c)
+    b_panels = shared_panels(plan.tile_k, plan.tile_n, 0)
+    next_panels = shared_panels(plan.tile_k, plan.tile_n, 1)
+    for step in range(-1, plan.steps):  # the first only packs
+        on_threads(SHARE, (*matrices, b_panels, next_panels, step), get_num_threads())
+        b_panels, next_panels = next_panels, b_panels

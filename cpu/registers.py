@@ -38,6 +38,17 @@ def store(simd: Simd, matrix: Any, i: Any, j: Any, block: Block) -> None:
     simd.store(block.kind, matrix, i, j, block)
 
 
+@instruction()
+def stream(simd: Simd, matrix: Any, i: Any, j: Any, block: Block) -> None:
+    """A store of whole, aligned vectors that goes round the caches. A `fence` must follow it."""
+    simd.stream(block.kind, matrix, i, j, block)
+
+
+@instruction()
+def fence(simd: Simd) -> None:
+    simd.builder.fence("seq_cst")
+
+
 @instruction(returns=lambda totals, *_: totals)
 def add_outer_product(simd: Simd, totals: Block, a: Any, b: Any, k: Any) -> list[list[Any]]:
     """`totals + np.outer(a[:, k], b[k])`: an FMA for each register, on a few loads."""
@@ -49,13 +60,20 @@ def add_outer_product(simd: Simd, totals: Block, a: Any, b: Any, k: Any) -> list
     return sums
 
 
+@instruction(returns=lambda totals, *_: totals)
+def add_from(simd: Simd, totals: Block, sign: Any, matrix: Any, i: Any, j: Any) -> list[list[Any]]:
+    """`totals + sign * matrix[i:, j:]`."""
+    signs, sums = simd.signs(totals.kind, sign), []
+    for down, row in enumerate(totals):
+        terms = simd.load(totals.kind, matrix, i, j, down)
+        sums.append([simd.fma(signs, term, total) for term, total in zip(terms, row, strict=True)])
+    return sums
+
+
 @instruction()
 def add_to(simd: Simd, c: Any, i: Any, j: Any, sign: Any, totals: Block) -> None:
     """`c[i:, j:] += sign * totals`. Every load comes first, so a row can stand in for others."""
-    signs, sums = (
-        simd.repeat(simd.builder.sitofp(sign, totals.kind.vector.element), totals.kind.lanes),
-        [],
-    )
+    signs, sums = simd.signs(totals.kind, sign), []
     for down, row in enumerate(totals):
         old = simd.load(totals.kind, c, i, j, down)
         sums.append([simd.fma(signs, total, c_ij) for c_ij, total in zip(old, row, strict=True)])

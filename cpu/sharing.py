@@ -1,7 +1,7 @@
 """How to cut a product into tiles, and into shares for the threads."""
 
 from packing import ceil_div
-from registers import LANES, MR, NR
+from registers import MR, NR
 from simd import uncounted
 
 
@@ -27,15 +27,11 @@ def share_of(M: int, N: int, thread: int, threads: int) -> tuple[int, int, int, 
 
 
 @uncounted
-def strip_of(M: int, N: int, thread: int, threads: int) -> tuple[int, int, int, int]:
-    """The same, where threads share `a`. Shares are as tall as leaves each a panel of `b`."""
-    down = 1
-    while down < threads and (threads % down or threads // down * NR > N):
-        down += 1
-    across = threads // down
-    top, bottom = part_of(M, MR, thread // across, down)
-    left, right = part_of(N, LANES, thread % across, across)
-    return top, bottom, left, right
+def pieces_of(rows: int, columns: int, most: int) -> tuple[int, int, int]:
+    """Cuts a tile into at most so many pieces: their height, their width, and how many across."""
+    height = ceil_div(max(rows, 1), most * MR) * MR
+    across = most // ceil_div(max(rows, 1), height)
+    return height, ceil_div(columns, across * NR) * NR, across
 
 
 @uncounted

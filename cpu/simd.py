@@ -17,6 +17,7 @@ FLOAT, INT32, INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 BYTES = 4  # of a float
 LINE = 16  # floats in a cache line
 MATRIX = types.float32[:, :]  # any slice of an operand: each of its rows is contiguous
+PANELS = types.float32[:, :, :]
 GEMM = types.void(*[types.float32[:, ::1]] * 3)
 
 # Numba counts references to views with atomic instructions, which stall a hot loop. A function can
@@ -84,6 +85,14 @@ class Simd:
                 else:
                     self.builder.store(value, place, align=BYTES)
 
+    def stream(self, kind: Registers, matrix: Any, i: Any, j: Any, rows: list[list[Any]]) -> None:
+        hint = self.builder.module.add_metadata([INT32(1)])
+        for down, row in enumerate(rows):
+            places = self._places(kind, matrix, i, j, down)
+            for value, (place, _) in zip(row, places, strict=True):
+                store = self.builder.store(value, place, align=BYTES * kind.lanes)
+                store.set_metadata("nontemporal", hint)
+
     def fma(self, x: ir.Value, y: ir.Value, total: ir.Value) -> ir.Value:
         # One FMA wherever the CPU has them. `llvm.fma` would call libm where it has not.
         return self.call(f"llvm.fmuladd.v{x.type.count}f32", x.type, x, y, total)
@@ -91,6 +100,10 @@ class Simd:
     def repeat(self, value: ir.Value, lanes: int) -> ir.Value:
         first = self.builder.insert_element(ir.VectorType(value.type, lanes)(None), value, INT32(0))
         return self.pick([0] * lanes, first, first)
+
+    def signs(self, kind: Registers, sign: ir.Value) -> ir.Value:
+        """An integer, as a float in every lane."""
+        return self.repeat(self.builder.sitofp(sign, FLOAT), kind.lanes)
 
     def pick(self, lanes: Any, x: ir.Value, y: ir.Value) -> ir.Value:
         """Those lanes of the two vectors, laid end to end."""

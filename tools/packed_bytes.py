@@ -33,15 +33,25 @@ def packed_bytes(gemm: Any, size: int, threads: int) -> list[int]:
     def unwritten(*shape: int) -> np.ndarray:
         return np.broadcast_to(np.float32(0), shape)
 
-    idle = "clear multiply_tile scatter wish_for wish_for_terms own_spare".split()  # noqa: SIM905
+    idle = [
+        "as_rows",
+        "clear",
+        "fence",
+        "multiply_tile",
+        "own_spare",
+        "scatter",
+        "wish_for",
+        "wish_for_terms",
+    ]
     stand_ins: dict[str, Any] = dict.fromkeys(idle, lambda *arguments: 0)
     stand_ins |= {
-        "gather": lambda total, sums: count(sums),
+        "gather": lambda total, sums, is_shared: count(sums),
         "pack_sums": lambda sums, panels: count(sums),
         "on_threads": on_threads,
         "get_num_threads": lambda: threads,
         "own_a_tile": unwritten,
-        "own_b_panels": lambda depth, columns, which: unwritten(1, depth, columns),
+        "shared_panels": lambda depth, columns, which: unwritten(1, depth, columns),
+        "borrowed": lambda matrix: matrix,
         "own_wishes": lambda: unwritten(0),
     }
     with patch.dict(o7, stand_ins):

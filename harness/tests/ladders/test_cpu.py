@@ -39,7 +39,7 @@ import numpy as np
 from gemmladder.worker.loading import load_function
 from tools.packed_bytes import packed_bytes
 
-gemm = load_function(Path(sys.argv[1]), "gemm", {"SMALLEST_BLOCK": 20})
+gemm = load_function(Path(sys.argv[1]), "gemm", {"SMALLEST_BLOCK": 20, "TALLEST": 32})
 
 def is_exact(shape):
     (m, n, k), rng = shape, np.random.default_rng(shape)
@@ -56,7 +56,7 @@ with ThreadPoolExecutor(4) as pool:
 
 for threads in (1, 2, 3):
     numba.set_num_threads(threads)
-    assert all(map(is_exact, [(83, 81, 86), (41, 40, 2500), (161, 700, 95)]))
+    assert all(map(is_exact, [(83, 81, 86), (41, 40, 2500), (161, 700, 95), (41, 8301, 1151)]))
 
 # Each of the 49 products has one sum of a and one of b, of 128 x 128 floats.
 for threads in (1, 2, 4):

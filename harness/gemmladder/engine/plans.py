@@ -67,7 +67,9 @@ class Planner(NamedTuple):
 
     @property
     def _suited(self) -> list[Kernel]:
-        return [one for one in self.ladder if not self.engine.backend.obstacle(one)]
+        """The levels that can run here, without a starter's stubs if any level is written."""
+        able = [one for one in self.ladder if not self.engine.backend.obstacle(one)]
+        return [one for one in able if not one.is_unwritten] or able
 
     def best_levels(self) -> list[Kernel]:
         """The top two of each dtype."""

@@ -193,7 +193,10 @@ def _as_unwritten(trial: Trial, seen: Observation) -> Failure | None:
         hint = _in_place(name)
     elif name not in seen.before and not trial.mismatch.got[trial.mismatch.wrong].any():
         message = f"elements of {name} are unwritten: they are still zero"
-        hint = "Check that the loops reach the end of every axis."
+        hint = (
+            "Check that the loops reach the end of every axis, and that no maximum or minimum "
+            "starts from zero."
+        )
     else:
         return trial.failure
     return trial.failure.model_copy(update={"kind": "unwritten", "message": message, "hint": hint})

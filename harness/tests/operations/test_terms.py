@@ -83,6 +83,16 @@ def test_squares_and_multiples_hold_for_a_reference_too():
     assert gemmladder.check(flat(lambda m, n, k: (m, m, m)), square=True)
 
 
+def test_whole_tiles_are_not_offered_for_a_fault_that_lies_in_the_values(tmp_path):
+    reference = tmp_path / "largest.py"
+    reference.write_text(
+        "import numpy as np\nfrom jaxtyping import Float32\n"
+        'def largest(x: Float32[np.ndarray, "rows width"]):\n    return x.max(axis=1)\n'
+    )
+    from_zero = gemmladder.check(lambda x: x.max(axis=1, initial=0), reference=reference)
+    assert not from_zero and "--multiple-of" not in str(from_zero)
+
+
 @pytest.mark.parametrize(
     ("settings", "phrase"),
     [

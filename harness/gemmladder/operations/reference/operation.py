@@ -485,11 +485,14 @@ class Reference(Operation):
                 for axis in axes
             ]
             return all(
-                self.effort(shape) <= MOST_EFFORT
-                and not self.refusal(shape)
-                and not probe(shape, self.typical, 1).failure
+                self.effort(shape) <= MOST_EFFORT and not self.refusal(shape) and works_at(shape)
                 for shape in shapes
             )
+
+        def works_at(shape: CallShape) -> bool:
+            """With each kind of values, since a fault of values can hide in a long row."""
+            cases = self.cases_at(shape, "float32")
+            return not any(probe(shape, case.values, 1).failure for case in cases)
 
         axes = self.layout.axes
         tile = max([USUAL_TILE, *numbers.every.intersection(2**power for power in range(11))])

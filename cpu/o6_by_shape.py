@@ -23,7 +23,7 @@ from dots import DOT_COLUMNS, multiply_by_dots
 from host import L2, separate, task, threads_for
 from numba import get_num_threads, njit
 from packing import add, clear, copy, pack_b
-from registers import LANES, MR, NR, add_outer_product, add_to, zeros
+from registers import LANES, MR, NR, add_outer_product, add_to, address, prefetch, zeros
 from sharing import even_tile, share_of
 from simd import BYTES, GEMM, LINE, MATRIX, Registers, uncounted
 
@@ -36,10 +36,10 @@ FEW_COLUMNS = 384  # up to here `a` is not worth copying
 STREAMS = 8  # rows of `b` that can be read side by side: as many as a set of L1 has lines
 ROW = Registers(rows=1, vectors=4, lanes=LANES)
 ROW_WIDTH = ROW.vectors * LANES
-ROW_BAND = STREAMS if LANES == LINE else STREAMS // 2  # each as measured on AMD's Zen 5
+ROW_LOOKAHEAD = 6 * LINE
 # A block one line wide does too little with that line to hide a miss. It gets large, packed bands.
 PACKS_BANDS = NR <= LINE
-DEEP_BAND, BAND_FLOATS = (6 * STREAMS, 7 * B_FLOATS) if PACKS_BANDS else (2 * STREAMS, B_FLOATS)
+DEEP_BAND, BAND_FLOATS = (4 * STREAMS, 5 * B_FLOATS) if PACKS_BANDS else (2 * STREAMS, B_FLOATS)
 
 
 @uncounted
@@ -95,13 +95,18 @@ def multiply_streaming(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
 @uncounted
 def multiply_row(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
     """For one row of `a`, and whole blocks of columns. A microkernel would be mostly empty."""
-    for kk in range(0, len(b), ROW_BAND):
-        a_band, b_band = a[:, kk : kk + ROW_BAND], b[kk : kk + ROW_BAND]
+    whole = len(b) - len(b) % STREAMS
+    for kk in range(0, whole, STREAMS):
+        a_band, b_band = a[:, kk:], b[kk:]
         for j in range(0, b.shape[1], ROW_WIDTH):
             totals, b_block = zeros(ROW), b_band[:, j:]
-            for k in range(len(b_band)):
+            for k in range(STREAMS):  # a constant, so that this loop unrolls
                 totals = add_outer_product(totals, a_band, b_block, k)
+                for line in range(0, ROW_WIDTH, LINE):
+                    prefetch(address(b_block, k, line + ROW_LOOKAHEAD))
             add_to(c, 0, j, 1, totals)
+    if whole < len(b):
+        multiply_tile(a[:, whole:], as_panels(b[whole:]), c, own_wishes()[:0])
 
 
 @separate(*OPERANDS)

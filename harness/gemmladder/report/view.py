@@ -130,6 +130,8 @@ class View:
             and timing.environment == plan.environment
             and not timing.failure.may_pass_on_retry
         ]
+        kernels = {point.kernel.name: point.kernel for point in plan.points}
+        stale = {name for name, one in kernels.items() if is_stale(one, plan.track)}
         cells = []
         for point, timing in zip(plan.points, timings, strict=True):
             place = (point.kernel, point.shape, point.shape[plan.axis], point.threads, point.dtype)
@@ -137,6 +139,8 @@ class View:
                 cells.append(Cell(*place, "failed", None, failure.message))
             elif timing is None:
                 cells.append(Cell(*place, "not run", None, "run the study again to resume it"))
+            elif isinstance(timing.outcome, NotWritten) and point.kernel.name in stale:
+                cells.append(Cell(*place, "not run", None, "it was not written at the time"))
             elif isinstance(timing.outcome, NotWritten):
                 cells.append(Cell(*place, "not written", None, ""))
             elif isinstance(timing.outcome, Skipped):
@@ -145,8 +149,6 @@ class View:
                 cells.append(Cell(*place, "disturbed", None, "the machine was busy"))
             elif isinstance(outcome := timing.outcome, Timed | Counted):
                 cells.append(Cell(*place, outcome.source, timing, _caveat(outcome, plan.axis)))
-        kernels = {point.kernel.name: point.kernel for point in plan.points}
-        stale = {name for name, one in kernels.items() if is_stale(one, plan.track)}
         has_other_ladder = any(
             other.track == plan.track and not other.is_triton for other in store.plans.values()
         )

@@ -224,6 +224,7 @@ SLIPS = {
     "no wait for the copy": ("WAIT(full + i % 2, i / 2);", "", "undefined", "wait on its mbarrier", "WGMMA"),
     "a wait too late": ("WAIT(full + i % 2, i / 2);", "if (i != 1) WAIT(full + i % 2, i / 2);", "race", "missing wait on an mbarrier", "WGMMA"),
     "a wait in one warp": ("WAIT(full", "if (t < 32) WAIT(full", "race", "missing wait on an mbarrier", "WGMMA"),
+    "a copy that outlasts its block": ("WAIT(full + i % 2, i / 2);", "if (i == 5) break; WAIT(full + i % 2, i / 2);", "race", "the block ends while this copy", "LOAD"),
     "the other phase": ("full + i % 2, i / 2)", "full + i % 2, i / 2 + 1)", "hang", "may have the wrong phase", "WAIT(full"),
     "a phase that never flips": ("full + i % 2, i / 2)", "full + i % 2, 0)", "race", "line 29 passed though no new phase", "WGMMA"),
     "the producer's first phase": ("i / 2 - 1", "i / 2", "hang", "passes at once on a new barrier", "WAIT(empty"),

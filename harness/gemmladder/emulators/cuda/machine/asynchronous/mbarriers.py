@@ -132,6 +132,17 @@ class Mbarriers:
         self._give(barrier, node)
         return True
 
+    def require_all_landed(self) -> None:
+        """Once its blocks have ended, a cluster's shared memory may be given to other blocks."""
+        if self._copies:
+            copy = self._copies[0]
+            message = (
+                "missing wait on an mbarrier: the block ends while this copy, which counts on "
+                f"{copy.barrier.place}, is still in flight"
+            )
+            fix = "It could land in another block's memory. Wait for it, or do not start it."
+            raise self._cluster.error("race", copy.pc, message, fix)
+
     def time_out(self) -> bool:
         """Each wait comes back false, since a thread may have something else to do."""
         waiters = [request for one in self._barriers.values() for request in one.waiters]

@@ -176,6 +176,8 @@ class ClusterScheduler(Scheduler):
             block.scalars, scalars[s.FAULT] = scalars[: s.CLOCK].copy(), Fault.NONE
         if not all(block.has_ended for block in running.cluster.blocks):
             scalars[s.FAULT] = Fault.STALLED
+        else:
+            running.mbarriers.require_all_landed()
 
     def _enter(self, block: Block, patience: int) -> None:
         scalars = self.state.scalars

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from gemmladder.course.submissions import FOLDERS, KERNEL_NAME
+from gemmladder.course.submissions import FOLDERS, KERNEL_NAME, is_kernel, own_name, set_aside
 from gemmladder.kernels.python_file import PythonFile
 from gemmladder.tracks import TRACKS, track_of
 
@@ -49,9 +49,17 @@ class Arrivals:
         return path.parent == self._root and bool(KERNEL_NAME.fullmatch(path.name))
 
     def _copy(self, source: Path, target: Path) -> None:
-        is_in_the_way = target.is_dir() or any(map(Path.is_file, target.parents))
-        if is_in_the_way or (target.exists() and self.number(target) >= self.number(source)):
+        if target.is_dir() or any(map(Path.is_file, target.parents)):
             return
+        if target.exists():
+            earlier = source if self.number(source) <= self.number(target) else target
+            if is_kernel(target):
+                self._place(earlier, set_aside(target, self.number(earlier)))
+            if earlier is source:
+                return
+        self._place(source, target)
+
+    def _place(self, source: Path, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, target)
         self._order[target] = self.number(source)
@@ -59,6 +67,6 @@ class Arrivals:
 
 def _track_of(kernel: Path) -> str:
     for track in TRACKS.values():
-        if kernel.name in track.course_files:
+        if own_name(kernel) in track.course_files:
             return track.name
     return _TRACK_BY_SUFFIX.get(kernel.suffix) or track_of(PythonFile(kernel)).name

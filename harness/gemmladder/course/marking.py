@@ -25,6 +25,7 @@ from gemmladder.course.loose_files import Arrivals
 from gemmladder.course.native import submitted
 from gemmladder.course.own_operation import opened
 from gemmladder.course.reading import Reading, deadly_limit
+from gemmladder.course.submissions import own_name
 from gemmladder.course.trouble import OurTrouble, may_be_ours, require_room, tells_of_a_full_disk
 from gemmladder.emulators.cuda.chips import DEFAULT_CARD
 from gemmladder.errors import HarnessError, KernelFailed, NoKernel, Skip
@@ -272,7 +273,7 @@ class Marker:
             path
             for path in sorted(folder.glob("*.c*"))
             if path.suffix in LEVEL_SUFFIXES[track]
-            if level_of(path.stem) == level.level or path.name == whole.name
+            if level_of(path.stem) == level.level or own_name(path) == whole.name
             if not self._has_a_launcher(path)
         ]
 
@@ -294,7 +295,13 @@ class Marker:
         }
         if isinstance(level, NpuLevel) and level == self.assignment.tracks[track].levels[-1]:
             folders = (self.root / "npu", self.root / "part2", self.root)
-            courses = [folder / name for folder in folders for name in NPU.course_files]
+            courses = [
+                path
+                for folder in folders
+                for name in NPU.course_files
+                for path in sorted(folder.glob("conv*.py"))
+                if own_name(path) == name
+            ]
             courses.sort(key=self._arrivals.number, reverse=True)
             higher = [path for path in reversed(paths) if numbered.get(path, 0) >= level.level]
             higher.sort(

@@ -115,6 +115,22 @@ def test_an_upload_replaces_only_its_own_levels(graded, later, levels):
     assert graded() == [levels]  # from the stored sources
 
 
+def test_the_starters_stub_replaces_no_work(graded):
+    """As when each partner zips their own copy of the starter."""
+    stub = "def gemm(a, b, c):\n    raise NotImplementedError\n"
+    later = d.zipped(dict.fromkeys(WHOLE, stub) | {"gpu/o1_x.py": kernel("new", "cupy")})
+    empty = in_cpp("", "gemm_cpu_o1").replace("C[0] = 1;", "")
+    students = [
+        {"ann.zip": d.zipped(WHOLE), "bo.zip": later},
+        {"o1_x.py": kernel("cpu 1"), "o2_x.py": kernel("cpu 2"), "bo.zip": later},
+        {
+            "gemm_cpu.cpp": in_cpp("cpu 1", "gemm_cpu_o1"),
+            "bo.zip": d.zipped({"cpu/gemm_cpu.cpp": empty}),
+        },
+    ]
+    assert graded(in_canvas(*students)) == [["cpu 1", "cpu 2", "new"]] * 2 + [["cpu 1", "", ""]]
+
+
 def test_a_kernel_and_its_helper_meet_whichever_upload_has_the_later(graded):
     first = {"mp1.zip": d.zipped({"cpu/o1_x.py": kernel("old"), "cpu/helper.py": "# <old>"})}
     students = first | {"o1_x.py": kernel("new")}, first | {"helper.py": "# <new>"}

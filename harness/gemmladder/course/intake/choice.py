@@ -6,7 +6,7 @@ from itertools import combinations
 from pathlib import PurePosixPath
 
 from gemmladder.course.intake.tree import File, Refused, reading
-from gemmladder.course.submissions import FOLDERS, KERNEL_NAME, is_kernel
+from gemmladder.course.submissions import FOLDERS, KERNEL_NAME, is_kernel, own_name, set_aside
 
 Files = dict[PurePosixPath, File]
 TOP = PurePosixPath()
@@ -95,11 +95,15 @@ def choose(found: list[Ladders]) -> Choice:
 
 
 def _laid_over_each_other(parts: list[Ladders]) -> Ladders:
-    """Only a file at the same path is lost. The marker picks each level by the order."""
+    """A helper may be replaced, but no kernel: the marker picks each level by the order."""
     files: Files = {}
     order: dict[PurePosixPath, int] = {}
     for part in parts:
         start = max(order.values(), default=-1) + 1
+        for path in filter(files.__contains__, part.kernels):
+            if digest(files[path]) != digest(part.files[path]):
+                files[set_aside(path, start)] = files[path]
+                order[set_aside(path, start)] = order[path]
         files |= part.files
         order |= {path: start + part.order.get(path, 0) for path in part.files}
     return Ladders(TOP, files, parts[-1].upload_number, is_at_the_top=True, order=order)
@@ -135,7 +139,7 @@ def _nothing_to_choose_between(one: Ladders, other: Ladders) -> Refused:
 
 def _folder_and_level(kernel: PurePosixPath) -> tuple[str, str]:
     name = KERNEL_NAME.fullmatch(kernel.name)
-    return kernel.parent.name, (name and name["level"]) or kernel.name
+    return kernel.parent.name, (name and name["level"]) or own_name(kernel)
 
 
 def root_of(kernel: PurePosixPath) -> PurePosixPath:

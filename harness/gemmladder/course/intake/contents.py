@@ -16,6 +16,7 @@ from gemmladder.course.submissions import (
     COPY_MARK,
     FOLDERS,
     is_kernel,
+    set_aside,
     usual_spelling,
 )
 
@@ -41,7 +42,6 @@ _NEVER_CODE = re.compile(
     re.IGNORECASE,
 )
 _QUOTED_PATH = re.compile(rb"""["'<]([\w./+-]{1,255})(?=["'>])""")
-_LEVEL_IN_PYTHON = re.compile(r"o[0-9]+_.+\.py", re.IGNORECASE)
 _COPY_MARK = re.compile(rf"{COPY_MARK}(?=(\.\w+)+$)")
 
 
@@ -135,8 +135,8 @@ class _Reader:
             assert not isinstance(upload.node, Folder)
             name = _COPY_MARK.sub("", upload.node.name) if upload.number else upload.node.name
             path = PurePosixPath(name)
-            if path in nodes and _LEVEL_IN_PYTHON.fullmatch(name):  # it may be another track's
-                nodes[path.with_stem(f"{path.stem}_before_{upload.number}")] = nodes[path]
+            if path in nodes and is_kernel(path):  # it may also be another track's
+                nodes[set_aside(usual_spelling(path), upload.number)] = nodes[path]
             elif path in nodes:
                 self.left_out.append(f"A later upload replaces the earlier {name}.")
             nodes[path] = upload.node

@@ -68,9 +68,10 @@ class GradeCommand:
             rules = load_assignment(name)
             cleanup.enter_context(folder.locked())
             claim_folder(folder, name, rules, self.paths, self.same_assignment)
-            publisher = Publisher(folder, rules, self.roster, self.column)
+            publisher = Publisher(folder, rules, self.roster, self.column, self.same_assignment)
             if self.starter:
                 publisher.remember_starter(self.starter)
+            publisher.note_regrades(intake)
             if outdated := publisher.outdated_besides(intake):
                 count = plural(len(outdated), "stored submission")
                 self.display.warn(f"The rules have changed, so {count} will be graded again.")

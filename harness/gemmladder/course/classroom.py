@@ -52,7 +52,7 @@ class Classroom:
 
         for submission in submissions:
             name = submission.name
-            work = read_work(submission, self.folder)
+            work = read_work(submission, self.folder, self.fresh)
             files, receipt = work.files, work.receipt
             if work.status:
                 ungraded = Grade.ungraded(name, self.assignment, work.status, work.reason)

@@ -23,7 +23,8 @@ from gemmladder.results.figures import Model
 class Export(Model):
     """What the files for the LMS have said of one student."""
 
-    scores: list[float] = []  # every one, since any may have been imported
+    scores: list[float] = []  # each that the LMS may still hold, the oldest first
+    runs: list[int] = []  # for each of those, the number of the first run that exported it
     latest: float | None = None  # since the roster was last replaced
     changed_at: str = ""  # when that last changed
 
@@ -32,11 +33,13 @@ class Memory(Model):
     format_version: Literal[1] = 1
     assignment: str = ""  # a preset, or a file
     title: str = ""
-    given: list[str] = []  # every path that has been graded into the folder
+    given: list[str] = []  # every path that has been graded into the folder, with a file's size
     column: str = ""
     judged: dict[str, list[str]] = {}  # for each override, the fingerprints that it was about
     inherited_rules: dict[str, str] = {}  # the rules_key of each grade that is too old to have one
     exports: dict[str, Export] = {}  # by the LMS's id
+    dated: dict[str, dict[str, str]] = {}  # as `hold_back_stale_work` keeps it
+    typed: list[tuple[str, str, str]] = []  # the overrides that came from grades.csv
 
 
 class GradeFolder:

@@ -94,12 +94,13 @@ class Receipt(Model):
     submitted: str = ""  # as the LMS wrote it
     is_late: bool | None = None  # Canvas says that, but not when
     upload: str = ""  # a file's name in Canvas's export, under which Canvas takes feedback
+    upload_number: int = 0  # Canvas's for the latest of its files, which rises with time
     fingerprint: str = ""
     modified: float = 0
     order: dict[str, int] = {}  # by path, if it came in parts. Higher is later, and the first is 0
     left_out: list[str] = []
     documents: dict[str, str] = {}  # where the output folder keeps each, such as the report
-    given_as: str = ""  # its path, if staff named it, and it was not found in a class
+    given_as: str = ""  # its path, if staff gave it apart from the whole class
     replaces: list[str] = []  # the fingerprints of the work that it was then given in place of
 
 

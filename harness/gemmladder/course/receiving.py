@@ -19,10 +19,10 @@ class Work:
     reason: str = ""
 
 
-def read_work(submission: Submission, folder: GradeFolder | None) -> Work:
+def read_work(submission: Submission, folder: GradeFolder | None, fresh: bool = False) -> Work:
     earlier = folder.stored(submission.name) if folder else None
     if folder and earlier and submission.given is None:
-        return Work(folder.sources(earlier), earlier.receipt)
+        return _stored_work(folder, earlier)
     work = _from_uploads(submission, folder)
     if not folder or not earlier:
         return work
@@ -31,11 +31,25 @@ def read_work(submission: Submission, folder: GradeFolder | None) -> Work:
             f"{submission.name} keeps its regrade from {earlier.receipt.given_as}. To go back to "
             "the earlier work, grade that alone."
         )
-        return Work(folder.sources(earlier), earlier.receipt)
+        return _stored_work(folder, earlier)
+    is_older = 0 < work.receipt.upload_number < earlier.receipt.upload_number
+    if is_older and earlier.receipt.fingerprint and not fresh:
+        folder.warnings.append(
+            f"{submission.name} keeps a later upload than this download has. To go back to the "
+            "earlier work, add --fresh."
+        )
+        return _stored_work(folder, earlier)
     if work.receipt.given_as:
         seen = {*earlier.receipt.replaces, earlier.receipt.fingerprint}
         work.receipt.replaces = sorted(seen - {work.receipt.fingerprint})
     return work
+
+
+def _stored_work(folder: GradeFolder, earlier: Grade) -> Work:
+    if files := folder.sources(earlier):
+        return Work(files, earlier.receipt)
+    reason = f"Its files are no longer in {folder.private}. Give `grade` its latest work again."
+    return Work({}, earlier.receipt, "error", reason)
 
 
 def _from_uploads(submission: Submission, folder: GradeFolder | None) -> Work:

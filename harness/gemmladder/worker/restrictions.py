@@ -35,7 +35,9 @@ def restrict(is_tool: bool = False) -> None:
     from gemmladder.worker import landlock, seccomp
 
     wanted = Restrictions(*json.loads(os.environ.pop(VARIABLE)))
-    resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_FILE_BYTES, MAX_FILE_BYTES))
+    allowed = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
+    if allowed == resource.RLIM_INFINITY or allowed > MAX_FILE_BYTES:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MAX_FILE_BYTES, MAX_FILE_BYTES))
     if wanted.uses_seccomp:
         seccomp.filter_system_calls(is_tool)
     if wanted.uses_landlock:

@@ -35,12 +35,12 @@ def grade_class(monkeypatch, capsys):
     Path("a.toml").write_text(ASSIGNMENT)
     rules = str(Path("a.toml").resolve())
 
-    def run(*paths, assignment=rules, **flags):
+    def run(*paths, assignment=rules, status=0, **flags):
         flags |= {name: Path(flags[name]) for name in ("out", "roster", "starter") if name in flags}
         command = grading.GradeCommand(
             paths=list(map(Path, paths)), assignment=assignment, json=True, **flags
         )
-        assert command.run() == 0
+        assert command.run() == status
         printed = capsys.readouterr()
         return json.loads(printed.out) | {"printed": printed.err}
 

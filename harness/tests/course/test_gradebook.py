@@ -516,6 +516,31 @@ def test_times_are_read_as_people_mean_them(grade_class):
     assert [row["days_late"] for row in rows] == list(days_late.values())
 
 
+def test_a_teams_extension_does_not_shorten_a_members(grade_class, ann_and_bob):
+    add_to_assignment(LATE)
+    d.save({"roster.csv": "Username,Team,Submitted\nann,Red,2026-03-11\ncy,Red,\n"})
+    override("ann,due,2026-03-20,", "only ann,due,2026-03-10,Corrected", "Red,due,2026-03-08,")
+    assert grade_class(ann_and_bob, roster="roster.csv")["students"][0]["days_late"] == 1
+
+
+def test_what_is_typed_and_does_not_count_is_named(grade_class, ann_and_bob):
+    add_to_assignment(LATE)
+    grade_class(ann_and_bob)
+    edit_table("ann", **{O2: "6", "late_penalty": "1"})
+    assert "late_penalty changes nothing" in grade_class()["warnings"][0]
+    override("bob,CPU O1,3,")  # from a copy that was opened before that run
+    assert grade_class()["warnings"][0].endswith("add them again: ann,CPU O2,6")
+
+
+def test_a_folder_of_regrades_stands_and_lost_sources_give_no_zero(grade_class, ann_and_bob):
+    d.save(d.work("cy"), "class/cy")
+    grade_class(ann_and_bob)
+    grade_class(d.save(d.under("ann", d.work("a")) | d.under("bob", d.work("b")), "late"))
+    assert [row["score"] for row in grade_class(ann_and_bob)["students"]] == [60, 60, 60]
+    shutil.rmtree("grades/.gemmladder/sources")
+    assert grade_class(ann_and_bob, status=2)["students"][1]["status"] == "error"
+
+
 def test_a_regrade_stands_until_the_class_has_newer_work(grade_class, ann_and_bob):
     grade_class(ann_and_bob)
     grade_class(d.save(d.work("bob, mended"), "late/bob"), out="grades")

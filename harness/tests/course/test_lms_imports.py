@@ -14,6 +14,7 @@ from course.test_gradebook import LATE, add_to_assignment, override
 from gemmladder.course.assignment_file import load_assignment
 from gemmladder.course.grades import Grade
 from gemmladder.course.gradescope import results_of
+from gemmladder.errors import HarnessError
 
 
 def canvas_export(marks):
@@ -60,6 +61,69 @@ def test_a_choice_for_everyone_settles_only_hand_entered_marks(grade_class, choi
     rows = grade_class("class", roster="roster.csv")["students"]
     assert imported(marks) == marks | {1: "60", 3: by_hand}
     assert not any(row["doubts"] for row in rows)
+
+
+def test_a_mark_typed_into_canvas_is_kept_even_if_we_once_gave_the_same(grade_class):
+    d.save({d.canvas_name(n, "o1_x.py"): "# x: failed" for n in (1, 2, 3)}, "class")
+    canvas_export({1: "", 2: "", 3: ""})
+    grade_class("class", roster="roster.csv")
+    override("s01,CPU O2,9,", "s02,score,12,", "s03,CPU O2,5,")
+    grade_class()
+    canvas_export({1: "0", 2: "0", 3: "0"})  # only the first file was imported
+    grade_class(roster="roster.csv")
+    assert imported({}) == {1: "9", 2: "12", 3: "5"}
+    canvas_export({1: "0", 2: "17", 3: "5"})  # then the second, and two marks were typed over it
+    grade_class(roster="roster.csv")
+    assert imported({}) == {3: "5"}
+
+
+def with_teams(*cells):
+    lines = d.canvas_roster(range(1, len(cells) + 1)).splitlines()
+    column = ["Team", "", "", *cells]
+    d.save({"roster.csv": "\n".join(map(",".join, zip(lines, column, strict=True)))})
+
+
+def test_teams_outlast_a_new_export_from_canvas(grade_class):
+    with_teams("Red", "Red")
+    grade_class(d.save({d.canvas_name(1, "o1_x.py"): "# x: passed"}, "class"), roster="roster.csv")
+    canvas_export({1: "60", 2: "60", 3: ""})
+    assert "has no Team" in grade_class(roster="roster.csv")["warnings"][0]
+    grade_class()
+    assert imported({}) == {1: "60", 2: "60", 3: "0"}
+    with_teams("", "")
+    grade_class(roster="roster.csv")
+    assert imported({}) == {1: "60", 2: "0"}
+
+
+@pytest.mark.parametrize("given", ["late/s01", "late/s02", "late"])
+def test_a_regrade_of_shared_work_reaches_every_partner(grade_class, given):
+    with_teams("Red", "Red", "")
+    files = {d.canvas_name(n, "o1_x.py"): "# x: failed" for n in (1, 3)}
+    grade_class(d.save(files, "class"), roster="roster.csv")
+    override("team of s01,CPU O2,8,", "only s01,adjust,-1,SECRET")
+    d.save(d.work("mended"), "late/s02" if given == "late" else given)
+    grade_class(given, out="grades")
+    grade_class("class")
+    assert imported({}) == {1: "67", 2: "68", 3: "0"}
+    assert [name for name, text in feedback().items() if b"SECRET" in text] == ["s01.txt"]
+
+
+def test_an_older_download_undoes_no_later_upload(grade_class):
+    d.save({d.canvas_name(1, "o1_x.py", upload=1): "# x: failed"}, "old")
+    grade_class(d.save({d.canvas_name(1, "o1_x.py", upload=2): "# x: passed"}, "new"))
+    assert grade_class("old")["students"][0]["score"] == 60
+    assert grade_class("old", fresh=True)["students"][0]["score"] == 0
+
+
+def test_another_column_or_a_new_download_under_other_rules_is_another_assignment(grade_class):
+    d.save({"submissions.zip": d.zipped({d.canvas_name(1, "o1_x.py"): ""}), "b.toml": d.ASSIGNMENT})
+    canvas_export({1: ""})
+    grade_class("submissions.zip", roster="roster.csv")
+    with pytest.raises(HarnessError, match=r"'MP1 \(71\)', not of 'MP0"):
+        grade_class("submissions.zip", column="MP0")
+    d.save({"submissions.zip": d.zipped({d.canvas_name(1, "o1_next.py"): ""})})
+    with pytest.raises(HarnessError, match="its own --out"):
+        grade_class("submissions.zip", assignment="b.toml")
 
 
 def test_marks_are_kept_in_the_column_that_canvas_will_ask_about(grade_class):
@@ -144,6 +208,37 @@ def test_moodles_extensions_count_and_its_drafts_are_flagged(grade_class):
     d.save({f"class/{d.moodle_name(n)}/o1_x.py": "# x: passed" for n in times})
     rows = grade_class("class", roster=d.save({"r.csv": roster}) / "r.csv")["students"]
     assert [(row["days_late"], len(row["doubts"])) for row in rows] == [(0, 0), (1, 0), (3, 1)]
+
+
+def test_a_students_own_due_date_in_moodle_counts(grade_class):
+    add_to_assignment(LATE)
+    header, *lines = d.moodle_roster([1, 2], dict.fromkeys([1, 2], "2026-03-09 9:00")).splitlines()
+    roster = f"{header},Due date\n{lines[0]},2026-03-10 9:00\n{lines[1]},-"
+    d.save({f"class/{d.moodle_name(n)}/o1_x.py": "" for n in (1, 2)} | {"r.csv": roster})
+    assert [row["days_late"] for row in grade_class("class", roster="r.csv")["students"]] == [0, 2]
+
+
+def test_a_worksheet_that_is_newer_than_the_download_gives_no_mark(grade_class):
+    add_to_assignment(LATE)
+    d.save({f"class/{d.moodle_name(n)}/o1_x.py": "# x: passed" for n in (1, 3)})
+    times = dict.fromkeys([1, 3], "2026-03-06 9:00")
+    for later in ({}, dict.fromkeys([1, 2], "2026-03-08 9:00")):
+        d.save({"roster.csv": d.moodle_roster([1, 2, 3], times | later)})
+        grade_class("class", roster="roster.csv")
+    assert d.column("Grade", "grades/moodle.csv") == {"Participant 203": "60"}
+    d.save({f"class/{d.moodle_name(n)}/o1_x.py": "# again: passed" for n in (1, 2)})
+    grade_class("class")
+    assert list(d.column("Grade", "grades/moodle.csv").values()) == ["54", "54", "60"]
+
+
+def test_a_moodle_group_is_known_by_its_letters_and_never_by_its_number(grade_class):
+    folders = ["Amdahls Angels_203", "RD_7", "Gone_204"]
+    d.save({f"class/{name}_assignsubmission_file/o1_x.py": "# x: passed" for name in folders})
+    groups = {1: "Amdahl's Angels", 2: "R&D", 3: "Green", 4: "Blue"}
+    d.save({"roster.csv": d.moodle_roster(groups, groups=groups)})
+    grade_class("class", roster="roster.csv")
+    assert list(d.column("Grade", "grades/moodle.csv").values()) == ["60", "60", "0", "0"]
+    assert feedback()["Amdahls Angels_203_assignsubmission_file_/feedback.txt"].startswith(b"s01")
 
 
 def test_a_moodle_scale_gets_no_numbers(grade_class):

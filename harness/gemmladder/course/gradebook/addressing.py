@@ -32,6 +32,7 @@ class Delivery:
     lines: list[Override] = field(default_factory=list)
     personal: set[Override] = field(default_factory=set)  # to them, and they have partners
     to_a_partner: set[Override] = field(default_factory=set)
+    named: dict[Override, Match] = field(default_factory=dict)  # the student that a line names
     doubts: list[str] = field(default_factory=list)
 
 
@@ -105,6 +106,8 @@ def deliveries(matches: Sequence[Match], overrides: Sequence[Override]) -> dict[
                 delivered[one].lines.append(override)
             continue
         delivered[person].lines.append(override)
+        for one in address.reached:
+            delivered[one].named[override] = person
         for partner in _partners(book, person):
             delivered[person].personal.add(override)
             if (partner, override.item) in own_items:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from gemmladder.course.gradebook.matching import id_key
+from gemmladder.course.gradebook.matching import group_key
 from gemmladder.course.gradebook.rows import Row
 from gemmladder.course.intake.exports import feedback_rank
 from gemmladder.course.wheel import zipped
@@ -38,7 +38,10 @@ def feedback_bundle(rows: Sequence[Row]) -> tuple[bytes, list[str]]:
     """The zip, and warnings about those whom it may not reach."""
     groups = defaultdict(list)
     sharing = defaultdict(list)
+    without_uploads = defaultdict(list)  # by team
     for row in rows:
+        if row.team and not _canvas_upload(row):
+            without_uploads[row.team].append(row)
         sharing[row.submission].append(row)
         if folder := _moodle_groups_folder(row):
             groups[folder].append(row)
@@ -55,7 +58,9 @@ def feedback_bundle(rows: Sequence[Row]) -> tuple[bytes, list[str]]:
             unshared.append(row.student.key)
         elif upload := _canvas_upload(row):
             # Canvas may show a comment on a group's upload to the whole group.
-            readers = sharing[row.submission]
+            readers = sharing[row.submission] + [
+                one for one in without_uploads[row.team] if one.submission != row.submission
+            ]
             packed = _in_the_format_of(upload, _for_all(readers))
             if not packed:
                 unreached.append(row.student.key)
@@ -126,7 +131,7 @@ def _moodle_groups_folder(row: Row) -> str:
     """Moodle numbers a group's folder by the group, and wants it back under that number."""
     for receipt in row.receipts:
         author = receipt.authors[0] if receipt.lms == "moodle" else None
-        if author and author.moodle_id and id_key(author.name) == id_key(row.student.group):
+        if author and author.moodle_id and group_key(author.name) == group_key(row.student.group):
             return _moodle_name(author.name, author.moodle_id)
     return ""
 

@@ -50,10 +50,12 @@ class GradebookWriter:
     roster: Roster | None
     column: str
     exports: dict[str, Export]
+    _run: int = field(default=0, init=False)
 
     def write(self, rows: Sequence[Row]) -> Gradebook | None:
         """Canvas's download names its students by itself. The others need the roster."""
         rows = [row for row in rows if row.status != "unmatched"]
+        self._run = 1 + max((run for one in self.exports.values() for run in one.runs), default=0)
         if self.roster and self.roster.lms == "moodle":
             return self._for_moodle(self.roster, rows)
         if known_to_canvas := [row for row in rows if row.student.canvas_id]:
@@ -78,6 +80,8 @@ class GradebookWriter:
             ["Student", "ID", *_CANVAS_COLUMNS, heading],
             ["    Points Possible", "", "", "", "", out_of],
         ]
+        if heading in guarded:
+            self._forget_what_was_replaced(rows, heading)
         for row in rows:
             student = row.student
             score = _scaled(row, out_of)
@@ -98,6 +102,7 @@ class GradebookWriter:
         out_of = as_number(maximum) or self.assignment.max_score
         warnings = self._scaling(out_of, "Moodle")
         lines: list[Sequence[Cell]] = [header]
+        self._forget_what_was_replaced(rows, "grade")
         for row in rows:
             student = row.student
             score = _scaled(row, out_of)
@@ -131,29 +136,42 @@ class GradebookWriter:
                 return False
         if row.lms_mark == "replace" or row.lms_mark_is_own:
             return row.lms_mark == "replace"
-        export = self.exports.get(row.student.canvas_id or row.student.moodle_id, Export())
+        export = self._export_of(row)
         for cell in filter(None, cells):
-            number = as_number(cell)
-            ours = [score, *export.scores]
-            is_ours = number is not None and any(abs(number - one) < 0.006 for one in ours)
-            if is_ours or cell == "-":
+            if cell == "-" or any(_is_shown(cell, one) for one in (score, *export.scores)):
                 continue
-            if row.lms_mark == "keep":
-                return False
-            if row.set_score is None:
+            if row.lms_mark != "keep":
                 row.doubts.append(
                     f"{lms} already has {cell[:20]}, which did not come from here, so they are "
                     "left out of the import. Set their lms-mark to keep or replace."
                 )
-                return False
+            return False
         return True
+
+    def _export_of(self, row: Row) -> Export:
+        return self.exports.get(row.student.canvas_id or row.student.moodle_id, Export())
+
+    def _forget_what_was_replaced(self, rows: list[Row], heading: str) -> None:
+        """The roster shows which of our files was imported. An older score there was typed in."""
+        imported = 0
+        for row in rows:
+            export = self._export_of(row)
+            cell = row.student.cells.get(column_key(heading), "")
+            exported = zip(export.scores, export.runs, strict=True)
+            first = next((run for score, run in exported if _is_shown(cell, score)), 0)
+            imported = max(imported, first)
+        for export in self.exports.values():
+            while len(export.runs) > 1 and export.runs[1] <= imported:
+                del export.scores[0], export.runs[0]
 
     def _note(self, lms_id: str, score: float) -> Export:
         export = self.exports.setdefault(lms_id, Export())
         if export.latest not in (None, score):
             export.changed_at = f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
         export.latest = score
-        export.scores = sorted({*export.scores, score})
+        if export.scores[-1:] != [score]:
+            export.scores.append(score)
+            export.runs.append(self._run)
         return export
 
     def _scaling(self, out_of: float, lms: str) -> list[str]:
@@ -184,6 +202,11 @@ def _columns_like(title: str, roster: Roster) -> list[str]:
         if ours <= theirs or theirs <= ours or len(headings) == 1:
             alike.append(heading[0])
     return alike
+
+
+def _is_shown(cell: str, score: float) -> bool:
+    number = as_number(cell)
+    return number is not None and abs(number - score) < 0.006
 
 
 def _words_and_numbers(text: str) -> set[str]:

@@ -15,6 +15,10 @@ from gemmladder.course.grades import Author, Grade
 
 SHORTEST_ID_IN_A_NAME = 3
 MAX_WORDS = 16
+NOT_HERE = (
+    "The roster says when they handed something in, but it is not here. Download the submissions "
+    "again, or set their submission to none."
+)
 
 
 @dataclass(eq=False)
@@ -47,7 +51,9 @@ class Directory:
         self.by_id: dict[str, list[Student]] = defaultdict(list)
         self.by_name: dict[str, list[Student]] = defaultdict(list)
         self.by_lms_id: dict[str, list[Student]] = defaultdict(list)
-        self.by_group = {id_key(group.name): group for group in groups}
+        self.by_group: dict[str, list[Group]] = defaultdict(list)
+        for group in groups:
+            self.by_group[group_key(group.name)].append(group)
         self.teams = [group for group in groups if group.is_a_team]
         for student in students:
             logins = [one.partition("@")[0] for one in student.ids]
@@ -69,18 +75,23 @@ class Directory:
 
     def is_in_name(self, name: str) -> bool:
         """Whether a file is named after a student or a team. A number in its name is too little."""
-        if self.called(name) or id_key(name) in self.by_group:
+        if self.called(name) or group_key(name) in self.by_group:
             return True
         return bool(self._within(re.sub(r"(?<![^\W_])\d+(?![^\W_])", "", name)))
 
     def behind(self, author: Author, common_words: Collection[str]) -> Claim:
         """`common_words` are in most submissions' names, and so tell nobody apart."""
-        # Moodle numbers its groups apart from its people, so a group's number proves nothing.
-        group = None if author.canvas_id or author.ids else self.by_group.get(id_key(author.name))
-        if group and (author.moodle_id or not self.called(author.name)):
-            return Claim(group.members)
+        groups = [] if author.canvas_id or author.ids else self.by_group.get(group_key(author.name))
+        if groups and (author.moodle_id or not self.called(author.name)):
+            groups = [one for one in groups if one.name == author.name] or groups
+            members = [student for group in groups for student in group.members]
+            return Claim(members) if len(groups) == 1 else _undecided(members)
         if _lms_id(author).partition(" ")[0] in self.lms_names:
-            return Claim(self.by_lms_id.get(_lms_id(author), []))
+            found = self.by_lms_id.get(_lms_id(author), [])
+            # Moodle numbers its groups apart from its people, so there a number proves nothing.
+            if author.moodle_id and self.by_group:
+                found = [one for one in found if _is_named_in(author.name, one)]
+            return Claim(found)
         for one in author.ids:
             if len(found := self.by_id.get(id_key(one), [])) == 1:
                 return Claim(found)
@@ -126,6 +137,12 @@ class Directory:
         return list(dict.fromkeys(found))
 
 
+def _is_named_in(folder: str, student: Student) -> bool:
+    """Under blind marking, Moodle calls everyone Participant."""
+    letters = group_key(folder)
+    return "participant" in letters or all(word in letters for word in _words(student.name))
+
+
 def _says_more(author: Author, student: Student, common_words: Collection[str]) -> bool:
     """Whether the author's name has a word that is neither the student's nor about the work."""
     own = {id_key(word) for text in (student.name, *student.ids) for word in _words(text)}
@@ -166,7 +183,6 @@ def match(
         return _one_for_each_key(matches)
     groups = groups_of(roster.students, roster.names_teams)
     directory = Directory(roster.students, groups)
-    matches_of = {student: Match(student) for student in roster.students}
     claims = _claims(grades, directory)
     strays = {}
     for grade in grades:
@@ -175,10 +191,17 @@ def match(
             doubts = [claim.doubt for claim in claims[grade.submission] if claim.doubt]
             doubts += _where_the_roster_has(stray.name, roster)
             strays[grade.submission] = Match(stray, grade, is_enrolled=False, doubts=doubts)
-    _give_each_to_its_owners(matches_of, grades, claims)
-    _follow_the_marker(matches_of, directory, grades, overrides)
-    for group in groups:
-        _share_within(group, [matches_of[student] for student in group.members])
+    downloaded = [grade for grade in grades if not _is_a_regrade(grade)]
+    before_regrades = _matches(roster, directory, groups, downloaded, claims, overrides)
+    _extend_regrades_to_partners(before_regrades, grades, claims)
+    matches_of = _matches(roster, directory, groups, grades, claims, overrides)
+    for student, own in matches_of.items():
+        replaced = before_regrades[student].grade
+        if replaced and own.grade and _is_a_regrade(own.grade) and replaced not in own.others:
+            own.others.append(replaced)  # it still says how late they were
+        if student.has_handed_in and not own.grade and not own.is_set_by_the_marker:
+            own.is_unsettled = True
+            own.doubts.append(NOT_HERE)
     placed = {one.grade.submission for one in matches_of.values() if one.grade}
     for name in sorted(claims):
         for student in (one for claim in claims[name] for one in claim.candidates):
@@ -190,6 +213,39 @@ def match(
             for member in members:
                 member.is_unsettled = not member.grade and not member.is_set_by_the_marker
     return [*matches_of.values(), *(strays[name] for name in sorted(strays.keys() - placed))]
+
+
+def _matches(
+    roster: Roster,
+    directory: Directory,
+    groups: Sequence[Group],
+    grades: Sequence[Grade],
+    claims: dict[str, list[Claim]],
+    overrides: Sequence[Override],
+) -> dict[Student, Match]:
+    matches_of = {student: Match(student) for student in roster.students}
+    _give_each_to_its_owners(matches_of, grades, claims)
+    _follow_the_marker(matches_of, directory, grades, overrides)
+    for group in groups:
+        _share_within(group, [matches_of[student] for student in group.members])
+    return matches_of
+
+
+def _extend_regrades_to_partners(
+    before: dict[Student, Match], grades: Sequence[Grade], claims: dict[str, list[Claim]]
+) -> None:
+    """Work that replaces shared work is shared too, whichever partner's name it has."""
+    sharing = defaultdict(list)
+    for student, own in before.items():
+        if own.grade:
+            sharing[own.grade.submission].append(student)
+    for grade in grades:
+        if not _is_a_regrade(grade) or grade.status == "refused":
+            continue
+        for claim in claims[grade.submission]:
+            replaced = filter(None, (before[owner].grade for owner in claim.owners))
+            partners = [student for one in replaced for student in sharing[one.submission]]
+            claim.owners = list(dict.fromkeys([*claim.owners, *partners]))
 
 
 def _give_each_to_its_owners(
@@ -233,8 +289,11 @@ def _where_the_roster_has(name: str, roster: Roster) -> list[str]:
 def _precedence(grade: Grade) -> tuple[bool, bool, str, float]:
     """What staff gave by name is a regrade, and so comes after anything in a class's download."""
     receipt = grade.receipt
-    is_regrade = bool(receipt.given_as) and not receipt.lms
-    return grade.status != "refused", is_regrade, receipt.submitted, receipt.modified
+    return grade.status != "refused", _is_a_regrade(grade), receipt.submitted, receipt.modified
+
+
+def _is_a_regrade(grade: Grade) -> bool:
+    return bool(grade.receipt.given_as) and not grade.receipt.lms
 
 
 def _give(own: Match, grade: Grade, doubts: list[str]) -> None:
@@ -279,6 +338,8 @@ def _share_within(group: Group, members: list[Match]) -> None:
     for member in members:
         if group.is_a_team:
             member.team = group.name
+        if group.is_a_team and member.grade and len(handed_in) > 1:
+            member.notes.append(f"Their team has several, and each counts for its own: {names}.")
         if member.grade or member.is_set_by_the_marker or not handed_in:
             continue
         if not group.may_be_a_team:
@@ -300,7 +361,7 @@ def _share_within(group: Group, members: list[Match]) -> None:
 
 def _bears_the_name(grade: Grade, group: Group) -> bool:
     """Canvas names a group's upload after the group, without its spaces."""
-    return any("".join(_words(one.name)) == "".join(_words(group.name)) for one in _authors(grade))
+    return any(group_key(one.name) == group_key(group.name) for one in _authors(grade))
 
 
 def _authors(grade: Grade) -> list[Author]:
@@ -345,6 +406,11 @@ def _words(text: str) -> list[str]:
 def id_key(text: str) -> str:
     """A spreadsheet drops the zeros before a number."""
     return " ".join(_words(text)).lstrip("0") or text
+
+
+def group_key(name: str) -> str:
+    """An LMS drops punctuation or spaces from the name of a group's folder."""
+    return "".join(_words(name)).lstrip("0") or name
 
 
 def name_keys(name: str) -> list[str]:

@@ -18,7 +18,7 @@ def claim_folder(
     """`name` is a preset's or a file's. `is_same` is the staff's word that it was only renamed."""
     memory = folder.recall()
     source = str(Path(name).resolve()) if Path(name).is_file() else name
-    given = [str(path.resolve()) for path in paths]
+    given = list(map(_download, paths))
     if not is_same and any(folder.path.glob("*.json")):
         title = memory.title or _title_on_the_page(folder)
         if title and column_key(title) != column_key(assignment.title):
@@ -29,6 +29,17 @@ def claim_folder(
     memory.title = assignment.title
     memory.given = sorted({*memory.given, *given})
     folder.remember(memory)
+
+
+def require_the_same_column(folder: GradeFolder, before: str | None, now: str | None) -> None:
+    """Each is the gradebook's heading for the assignment, if that is known."""
+    if before and now and column_key(before) != column_key(now):
+        raise _refusal(folder, f"{before!r}, not of {now!r}")
+
+
+def _download(path: Path) -> str:
+    """Canvas calls every assignment's submissions.zip."""
+    return f"{path.resolve()}, {path.stat().st_size}" if path.is_file() else str(path.resolve())
 
 
 def _is_another_file(memory: Memory, source: str) -> bool:

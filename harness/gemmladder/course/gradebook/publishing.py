@@ -17,13 +17,21 @@ from gemmladder.course.gradebook.feedback import feedback_bundle, feedback_text,
 from gemmladder.course.gradebook.flags import CopyReport
 from gemmladder.course.gradebook.matching import Directory, Match, match, name_keys
 from gemmladder.course.gradebook.overrides import Override, add_overrides, read_overrides
+from gemmladder.course.gradebook.ownership import require_the_same_column
 from gemmladder.course.gradebook.page import Links, class_page, code_page
-from gemmladder.course.gradebook.roster import Roster, Student, read_roster
+from gemmladder.course.gradebook.roster import (
+    Roster,
+    Student,
+    lost_columns,
+    read_roster,
+    with_columns_of,
+)
 from gemmladder.course.gradebook.rows import Row, final_rows, fingerprint
+from gemmladder.course.gradebook.staleness import hold_back_stale_work
 from gemmladder.course.gradebook.table import class_table
 from gemmladder.course.gradebook.table_edits import History, find_edits
 from gemmladder.course.gradebook.upgrading import first_history, note_inherited_rules
-from gemmladder.course.grades import Grade
+from gemmladder.course.grades import Grade, printable
 from gemmladder.course.intake.contents import read_contents
 from gemmladder.course.intake.discovery import Intake
 from gemmladder.course.intake.exports import Known, Submission, Upload
@@ -69,12 +77,20 @@ class Publisher:
     """It is made before grading starts, so that a mistake in the staff's files is met at once."""
 
     def __init__(
-        self, folder: GradeFolder, assignment: Assignment, roster: Path | None, column: str | None
+        self,
+        folder: GradeFolder,
+        assignment: Assignment,
+        roster: Path | None,
+        column: str | None,
+        is_same: bool,
     ) -> None:
+        """`is_same` is the staff's word that another column is still this assignment's."""
         self.folder = folder
         self.assignment = assignment
         self.warnings = folder.warnings
         self.memory = folder.recall()
+        if not is_same and any(folder.path.glob("*.json")):
+            self._require_its_own_column(roster, column)
         if column is not None:
             self.memory.column = column
         self._rules_key = rules_key(assignment)
@@ -96,6 +112,16 @@ class Publisher:
             raise HarnessError(f"--starter {path}: {refusal}") from refusal
         update(self.folder.starter, zipped(contents.files))
 
+    def note_regrades(self, intake: Intake) -> None:
+        """A folder that holds only some of the class is as good as their files one by one."""
+        given = {one.name for one in intake.submissions}
+        stored = self.folder.everything_stored()[0]
+        if all(grade.submission in given or grade.receipt.given_as for grade in stored):
+            return
+        for one in intake.submissions:
+            if one.given and not one.receipt.lms and not one.receipt.given_as:
+                one.receipt.given_as = printable(str(one.given / one.name))
+
     def outdated_besides(self, intake: Intake) -> list[Submission]:
         """Stored work that was graded under other rules, and that this run was not given."""
         given = {one.name for one in intake.submissions}
@@ -110,6 +136,7 @@ class Publisher:
     def publish(self, intake: Intake) -> Published:
         folder = self.folder
         overrides = self._overrides()
+        self._warn_of_lost_overrides(overrides)
         grades, unreadable = folder.everything_stored()
         self.warnings += [f"{path} is not a grade, and was passed over." for path in unreadable]
         self.warnings += intake.warnings
@@ -118,6 +145,7 @@ class Publisher:
         self._note_what_was_judged(matches, overrides)
         outdated = {grade.submission for grade in grades if self._is_outdated(grade)}
         rows = final_rows(self.assignment, matches, overrides, self.memory.judged, outdated)
+        hold_back_stale_work(rows, self.memory.dated)
         book = self._write_gradebook(rows)
         self._write_table(rows)
         if not folder.overrides.exists():
@@ -171,13 +199,49 @@ class Publisher:
         roster = read_roster(given or kept)
         lms_files.canvas_column(roster, self.assignment.title, self.memory.column)
         self.warnings += roster.warnings
-        if given and (not kept.exists() or kept.read_bytes() != given.read_bytes()):
+        if not given:
+            return roster
+        content = given.read_bytes()
+        if kept.exists() and (lost := lost_columns(roster, earlier := read_roster(kept))):
+            content = with_columns_of(earlier, lost, roster)
+            self.warnings.append(
+                f"{given} has no {' or '.join(lost)}, so the earlier roster's is kept. To drop it, "
+                "give a roster in which that column is empty."
+            )
+        if not kept.exists() or kept.read_bytes() != content:
             for export in self.memory.exports.values():  # a new worksheet has its own dates
                 export.latest = None
                 export.changed_at = ""
             self.folder.remember(self.memory)
-            write_atomically(kept, given.read_bytes())
-        return roster
+            write_atomically(kept, content)
+        return read_roster(kept)
+
+    def _require_its_own_column(self, given: Path | None, column: str | None) -> None:
+        before, now = self.memory.column, column
+        if (
+            self.folder.roster.exists()
+            and (kept := read_roster(self.folder.roster)).lms == "canvas"
+        ):
+            title = self.assignment.title
+            roster = read_roster(given) if given else kept
+            before = lms_files.canvas_column(kept, title, self.memory.column) or ""
+            now = lms_files.canvas_column(roster, title, column or self.memory.column)
+            # Canvas's id stays when an assignment is renamed there.
+            if now and before.rpartition("(")[2] == now.rpartition("(")[2]:
+                return
+        require_the_same_column(self.folder, before, now)
+
+    def _warn_of_lost_overrides(self, overrides: list[Override]) -> None:
+        """A spreadsheet that had the file open while a run added to it saves it without those."""
+        present = {(one.student, one.item) for one in overrides}
+        present |= {(student.lstrip("0"), item) for student, item in present}
+        typed = self.memory.typed
+        if lost := [line for line in typed if (line[0].lstrip("0"), line[1]) not in present]:
+            self.warnings.append(
+                f"{self.folder.overrides} no longer has these lines, which were typed into the "
+                f"table. Unless you deleted them, add them again: {'; '.join(map(','.join, lost))}"
+            )
+            self.memory.typed = [line for line in typed if line not in lost]
 
     def _overrides(self) -> list[Override]:
         self._take_edits_to_the_table()
@@ -204,6 +268,7 @@ class Publisher:
             lines = [(one.student, one.item, one.value, one.comment) for one in found.edits]
             for line, edit in zip(lines, found.edits, strict=True):
                 self.memory.judged[Override(*line, place="").key] = [edit.fingerprint]
+            self.memory.typed += [line[:3] for line in lines if line[1] != "note"]
             folder.remember(self.memory)
             if added := add_overrides(folder.overrides, lines):
                 summary.append(f"{folder.overrides} has gained {plural(added, 'line')}.")

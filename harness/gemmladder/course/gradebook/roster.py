@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from gemmladder.course.gradebook.sheets import Line, Sheet, column_key, read_sheet
+from gemmladder.course.gradebook.sheets import Line, Sheet, as_csv, column_key, read_sheet
 from gemmladder.errors import HarnessError
 
 # Headings are compared by their letters alone, so that Net ID, NetID and net_id are one.
@@ -52,6 +52,8 @@ class Student:
     group: str = ""
     submitted: str = ""
     extension: str = ""  # that the LMS has granted
+    due: str = ""  # their own deadline in Moodle, where some users or groups have another
+    has_handed_in: bool = False  # as far as the roster tells
     is_draft: bool = False  # they uploaded files to Moodle, but did not submit them
     cells: dict[str, str] = field(default_factory=dict)
 
@@ -63,6 +65,7 @@ class Roster:
     header: Sequence[str] = ()
     points_possible: dict[str, str] = field(default_factory=dict)  # Canvas's, by column
     id_columns: list[str] = field(default_factory=list)
+    staffs_columns: dict[str, str] = field(default_factory=dict)  # of groups and of times
     names_teams: bool = False  # its column of groups is plainly one of teams
     warnings: list[str] = field(default_factory=list)
 
@@ -111,6 +114,9 @@ def read_roster(path: Path) -> Roster:
     roster = Roster([], _lms_of(sheet), sheet.header)
     # Moodle's worksheet has the column only when the assignment is handed in by groups.
     roster.names_teams = bool(columns.teams) or roster.lms == "moodle"
+    for kind, keys in (("groups", columns.teams or columns.groups), ("times", columns.times)):
+        if keys and roster.lms != "moodle":
+            roster.staffs_columns[kind] = sheet.header[sheet.columns.index(keys[0])]
     lines = [line for line in sheet.lines if _is_a_students(sheet, line, columns, roster)]
     columns.ids = [column for column in columns.ids if _may_hold_ids(column, lines)]
     roster.id_columns = columns.ids
@@ -128,6 +134,26 @@ def read_roster(path: Path) -> Roster:
         raise HarnessError(f"{path} lists no students")
     _tell_apart(roster.students)
     return roster
+
+
+def lost_columns(roster: Roster, earlier: Roster) -> list[str]:
+    """Those that staff had added, and that a new export therefore lacks."""
+    if roster.lms == "moodle":
+        return []
+    added = earlier.staffs_columns
+    return [title for kind, title in added.items() if kind not in roster.staffs_columns]
+
+
+def with_columns_of(earlier: Roster, titles: Sequence[str], roster: Roster) -> bytes:
+    """The roster as a file, with those columns as the earlier one had them."""
+    before = {student.key: student for student in earlier.students}
+    rows = [roster.points_possible] if roster.points_possible else []
+    for student in roster.students:
+        ids = (student.key, *student.ids, student.name)
+        cells = next((before[one].cells for one in ids if one in before), {})
+        rows.append(student.cells | {key: cells.get(key, "") for key in map(column_key, titles)})
+    header = [*roster.header, *titles]
+    return as_csv([header, *([row.get(column_key(one), "") for one in header] for row in rows)])
 
 
 def _letters(column: str) -> str:
@@ -176,6 +202,7 @@ def _student(sheet: Sheet, line: Line, columns: _Columns, roster: Roster) -> Stu
     student = Student(ids[0] if ids else name, name, ids, cells=line.cells)
     student.group = line.first(*(columns.teams or columns.groups))
     student.submitted = line.first(*columns.times).strip("-")
+    student.has_handed_in = bool(re.search(r"\d", student.submitted))
     if roster.lms:
         column = "ID" if roster.lms == "canvas" else "Identifier"
         number = re.fullmatch(r"\D*(\d+)", line.first(column_key(column)))
@@ -185,6 +212,8 @@ def _student(sheet: Sheet, line: Line, columns: _Columns, roster: Roster) -> Stu
     if roster.lms == "moodle":
         extension = _MOODLES_EXTENSION.search(line.first("status"))
         student.extension = extension[1] if extension else ""
+        student.due = line.first("due date").strip("-")
+        student.has_handed_in &= line.first("status").startswith("Submitted")
         student.is_draft = line.first("status").startswith("Draft")
     return student
 

@@ -32,6 +32,7 @@ class Row:
     team: str = ""
     lms_mark: str = ""  # "keep" or "replace", if the marker has said which
     lms_mark_is_own: bool = False  # they said so of this student, and not of everyone
+    is_dated_by_the_marker: bool = False
     days_late: int = 0
     share_lost: float = 0
     adjustment: float = 0
@@ -118,7 +119,7 @@ def final_rows(
         row = _automatic_row(assignment, one, outdated)
         delivery = delivered[one]
         row.doubts += delivery.doubts
-        in_force = list(_in_force(delivery.lines, row))
+        in_force = list(_in_force(delivery, row))
         for override in in_force:
             _apply(override, row, delivery)
             if override.judges_the_work and fingerprint(one) not in judged[override.key]:
@@ -170,16 +171,25 @@ def _automatic_row(assignment: Assignment, match: Match, outdated: Collection[st
     return row
 
 
-def _in_force(overrides: list[Override], row: Row) -> Iterator[Override]:
-    """Adjustments and notes add up. Otherwise the last line wins, and a student's own wins."""
+def _in_force(delivery: Delivery, row: Row) -> Iterator[Override]:
+    """Adjustments and notes add up. Otherwise the last line wins, and a student's own wins.
+
+    An extension is replaced only by another to the same student or team.
+    """
+    overrides = delivery.lines
+    extensions = {delivery.named.get(one): one for one in overrides if one.item == "due"}
     last = {one.item: one for one in overrides if one.student != EVERYONE}
     for one in overrides:
         is_open = one.item == LMS_MARK or (one.item in row.pending_items and row.has_a_score)
         if one.student == EVERYONE and is_open and not _is_own(last.get(one.item)):
             last[one.item] = one
-    yield from (
-        one for one in overrides if one.item in ("adjust", "note") or last.get(one.item) is one
-    )
+    for one in overrides:
+        if (
+            one.item in ("adjust", "note")
+            or last.get(one.item) is one
+            or one in extensions.values()
+        ):
+            yield one
 
 
 def _is_own(override: Override | None) -> bool:
@@ -240,9 +250,10 @@ def _apply_late_policy(
     written = receipt.submitted or next(filter(None, (one.submitted for one in authors)), "")
     submitted = times.get("submitted") or (clock.read(written, place) if written else None)
     extensions = [clock.read(one.extension, place) for one in authors if one.extension]
-    if "due" in times:
-        extensions.append(times["due"])
-    due = max([deadline(policy), *extensions])
+    extensions += [one.time for one in overrides if one.time and one.item == "due"]
+    row.is_dated_by_the_marker = "submitted" in times
+    in_moodle = [clock.read(one.due, place) for one in authors if one.due]
+    due = max([deadline(policy), *extensions, *in_moodle])
     if due > deadline(policy):
         row.remarks.append(f"An extension ran until {due:%Y-%m-%d %H:%M}.")
     elif extensions:

@@ -17,6 +17,14 @@ from gemmladder.course.gradebook.table import STAMP, WrittenRow
 from gemmladder.results.figures import Model
 
 _NAMING = ("student", "submission", STAMP)
+# These columns follow from the others, and each has the overrides that change it.
+_WORKED_OUT = {
+    "days late": "due or submitted",
+    "late penalty": "due or submitted",
+    "adjustment": "adjust",
+    "pending": "the pending items",
+    "status": "score or submission",
+}
 
 
 class History(Model):
@@ -127,6 +135,11 @@ class _Finder:
             self._warn(original, column, text, "was typed over a mark that has since been regraded")
         elif item or column == "score":
             self._warn(original, column, text, "is not a score that it can have")
+        elif column in _WORKED_OUT:
+            self.found.warnings.append(
+                f"The {text[:20]} for {original.student}'s {self._titles[column]} changes nothing. "
+                f"Set {_WORKED_OUT[column]} in the overrides."
+            )
         elif column == "notes":
             comment = text.replace(original.cells.get(column, ""), "", 1).strip()
         return Edit(original.student, "note", "", comment, original.fingerprint)

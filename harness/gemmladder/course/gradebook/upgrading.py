@@ -62,7 +62,7 @@ def _note_what_was_exported(folder: GradeFolder, memory: Memory) -> None:
             score = as_number(line.first(score_column))
             if line.first(id_column) and score is not None:
                 lms_id = line.first(id_column).split()[-1]
-                memory.exports[lms_id] = Export(scores=[score], latest=score)
+                memory.exports[lms_id] = Export(scores=[score], runs=[0], latest=score)
 
 
 def _keep_partners(

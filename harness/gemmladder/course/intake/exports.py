@@ -79,6 +79,7 @@ def _from_canvas(node: Node, found: re.Match[str]) -> Submission:
     author = Author(name=name, canvas_id=user if user.isdigit() else "")
     receipt = Receipt(lms="canvas", authors=[author], is_late=bool(found["late"]), upload=node.name)
     upload = Upload(replace(node, name=found["file"] or found["entry"]), int(found["number"] or 0))
+    receipt.upload_number = upload.number
     return Submission(f"{name}_{user}".lstrip("_"), receipt, [upload])
 
 

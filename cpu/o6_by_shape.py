@@ -115,7 +115,7 @@ def multiply(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> None:
     (M, K), N = a.shape, b.shape[1]
     if M == 1:
         whole = N - N % ROW_WIDTH
-        multiply_row(a, b[:, :whole], c)
+        multiply_row(a, b[:, :whole], c[:, :whole])
         b, c, N = b[:, whole:], c[:, whole:], N - whole
     edge = N % LANES
     is_a_cached = M >= 2 * MR and K >= 4 * LANES and M * K <= L2 // 2

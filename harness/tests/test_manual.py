@@ -193,3 +193,8 @@ def test_the_reference_that_opens_the_page_on_operations():
     for source in page.blocks("python")[:2]:
         write(re.match(r"# (\S+)", source)[1], source)
     assert "PASSED top/mine.py" in page.run("gemmladder check")
+
+
+def test_the_launcher_on_the_gpu_page():
+    write("mine.py", *Page("docs/students/gpu.md").blocks("python"))
+    assert "PASSED mine.py" in run_command("gemmladder check mine.py").stdout

@@ -83,11 +83,10 @@ class Publisher:
             raise HarnessError(f"{self.notes} is not a folder")
         own = self.notes or defaults.NOTES
         notes = Notes(own if own.is_dir() else built_in_ladders() / defaults.NOTES, views)
+        document = outline.outline(views, self.store, notes, self.cover)
         for warning in notes.warnings:
             self.display.warn(warning)
-        files = write.write_document(
-            outline.outline(views, self.store, notes, self.cover), self.out
-        )
+        files = write.write_document(document, self.out)
         if missing := fonts_for((self.out / "report.md").read_text(encoding="utf-8"))[1]:
             self.display.warn(
                 f"no font here has {missing[:20]}, so the PDF and the charts show boxes there. "

@@ -13,7 +13,7 @@ from gemmladder.calls import Call
 from gemmladder.errors import HarnessError
 from gemmladder.operations.cases import Case, Inputs, Shape, Stage, Values
 from gemmladder.operations.numbers import Numbers
-from gemmladder.operations.regions import describe_region
+from gemmladder.operations.regions import describe_region, describe_run
 from gemmladder.operations.terms import NO_TERMS, Terms, Tolerance
 from gemmladder.results.outcomes import Failure, FailureKind
 from gemmladder.results.records import StudyName
@@ -306,9 +306,17 @@ class Operation(ABC):
 
     def describe(self, inputs: Inputs, comparison: Comparison) -> str:
         """Where the wrong elements lie."""
-        wrong = np.atleast_2d(comparison.wrong)
-        region = describe_region(np.any(wrong, axis=tuple(range(wrong.ndim - 2))))
-        return f"Wrong{' in the last two axes' * (wrong.ndim > 2)}: {region}"
+        wrong = np.asarray(comparison.wrong)
+        if wrong.ndim < 2:
+            run = describe_run(np.flatnonzero(wrong), wrong.size, "element")
+            return f"Wrong: {run or 'every element'}"
+        planes = wrong.reshape(-1, *wrong.shape[-2:])
+        region = describe_region(np.asarray(planes.any(axis=0)))
+        if wrong.ndim == 2:
+            return f"Wrong: {region}"
+        count = planes.any(axis=(1, 2)).sum()
+        some = f", in {count} of their {len(planes)} planes" if count < len(planes) else ""
+        return f"Wrong in the last two axes{some}: {region}"
 
     def locate(self, failure: Failure, shape: Shape, dtype: str, values: str = "") -> Failure:
         """Says in the failure at which call it happened."""

@@ -25,11 +25,14 @@ class Shrinker:
         self.shape = case.shape
         self.deadline = time.monotonic() + SECONDS
 
-    def explain(self) -> Failure:
+    def explain(self, to_map: Shape | None = None) -> Failure:
+        """It also tries the shape `to_map`, since the smallest failure shows no pattern."""
         with contextlib.suppress(KernelFailed):  # a smaller shape may crash it outright
             for axis in 2 * list(self.shape.sizes):
                 self._shrink(axis)
             self.add_clues()
+            if to_map:
+                self.attempt(to_map)
         return self.failure
 
     def add_clues(self) -> None:

@@ -1,6 +1,5 @@
 """The report's contents, numbered as the course numbers them."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from gemmladder.report.blocks import Block, Chart, Document, Grid, Heading, Note
 from gemmladder.report.brief_tables import brief_table
 from gemmladder.report.charts import study_chart
 from gemmladder.report.contents import Choice
+from gemmladder.report.cover import cover_fields
 from gemmladder.report.layer_tables import latency_table, summary_table
 from gemmladder.report.listings import listings
 from gemmladder.report.notes import Notes
@@ -28,7 +28,6 @@ from gemmladder.report.view import View, operations, problem
 from gemmladder.results.store import Store
 from gemmladder.tracks import TRACKS
 
-_COVER = {"name": "author", "netid": "id"}
 TITLE = "Fast matrix kernels"
 NO_REFERENCES = "List them in report/notes/references.md."
 NEEDS_GPU = "This needs a GPU: run `make report` on one, and add its results with --results."
@@ -104,9 +103,8 @@ def outline(
     views: Sequence[View], store: Store, notes: Notes, cover: dict[str, str | None]
 ) -> Document:
     """`cover` holds those of title.md's fields that flags give."""
-    lines = re.findall(r"(?mi)^\W*(\w+)\W*?:\**[ \t]*(.*?)\s*$", notes.take("title"))
-    given = [(_COVER.get(key.lower(), key.lower()), value) for key, value in lines]
-    fields = {key: value for key, value in [*given, *cover.items()] if value}
+    fields = cover_fields(notes.take("title"), notes.warnings)
+    fields |= {key: value for key, value in cover.items() if value}
     choice = Choice.of(fields.get("sections", ""), fields.get("without", ""), _section_names(views))
     studies = list(study_blocks(views, views))
     summary = overview.summary(views)
@@ -245,6 +243,10 @@ def _missing(track: str, section: Section, studies: list[tuple[View, Chart, Grid
         return "The times that it needs were disturbed."
     if studies[0][0].is_counted and section.name in ("cublas", "roofline"):
         return NEEDS_GPU
+    if not section.studies and any(view.plan.study == "ablation" for view, _, _ in studies):
+        if section.name == "roofline" and any(cell.timed for cell in cells):
+            return "There is none, since no level that was timed does flops that the peak counts."
+        return "No level of the ablation has the figures for this."
     if section.name == "sweep":
         return (
             f"No results. Once a kernel declares a SWEEP, `gemmladder sweep --track {track}` "

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from gemmladder.report.sentences import Step, rivals
 from gemmladder.report.tables import Table, Value
-from gemmladder.report.view import Cell, View
+from gemmladder.report.view import Cell, View, level_name
 from gemmladder.report.words import listed
 from gemmladder.results.records import result_key
 from gemmladder.results.store import Store
@@ -202,16 +202,17 @@ def _levels(views: Sequence[View]) -> Iterator[tuple[View, Cell]]:
 
 
 def levels(views: Sequence[View]) -> Table:
-    ideas = {view.name(cell): _idea(view, cell) for view, cell in _levels(views)}
+    ideas = {view.name(cell): _idea(cell) for view, cell in _levels(views)}
     return Table("Each level's idea", "", ["level", "idea"], [list(pair) for pair in ideas.items()])
 
 
-def _idea(view: View, cell: Cell) -> str:
+def _idea(cell: Cell) -> str:
     """A starter's docstring begins with the level's name, which the table already has."""
     if cell.status == "not written":
         return "Not written yet."
     title, _, rest = cell.kernel.idea.partition(". ")
-    return rest if rest and view.name(cell).endswith(f" {title.lower()}") else cell.kernel.idea
+    is_its_name = level_name(cell.kernel).endswith(f" {title.lower()}")
+    return rest if rest and is_its_name else cell.kernel.idea
 
 
 def checks(views: Sequence[View], store: Store) -> Table:

@@ -105,7 +105,9 @@ def _pictures(record: KernelRecord) -> Iterator[Picture]:
 
     for places in maps:
         draw = partial(drawings.wrong_places_chart, places)
-        yield _picture("Where it is wrong", _about_the_map(places), draw)
+        is_of_planes = places.axes[1] == "row"
+        title = "Which rows are wrong in each plane" if is_of_planes else "Where it is wrong"
+        yield _picture(title, _about_the_map(places), draw)
     if not isinstance(record, Profile):
         return
     outcome = record.outcome

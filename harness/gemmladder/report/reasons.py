@@ -11,7 +11,7 @@ from gemmladder.report.noise import is_small
 from gemmladder.report.sentences import Step, steps_among
 from gemmladder.report.view import Cell, View
 from gemmladder.report.words import listed
-from gemmladder.results.figures import HotLoop, Sampling
+from gemmladder.results.figures import HotLoop, Layer, Sampling
 from gemmladder.results.outcomes import Estimated
 from gemmladder.units import duration, plural
 
@@ -98,7 +98,7 @@ def _paragraph(view: View, steps: list[Step]) -> str:
             if view.track.mixes_dtypes:
                 where += f" in {step.new.dtype}"
             return f"{opening} At {where}, {evidence}"
-    return f"{opening} The profiles of the two do not show why."
+    return f"{opening} This report found no cause. `gemmladder profile` says more about each."
 
 
 def _short(name: str) -> str:
@@ -178,16 +178,31 @@ def _working_time(timed: Estimated, cost: str) -> float | None:
 def _on_an_npu(step: Step, old: str, new: str) -> Iterator[str]:
     before, after = (cell.layer for cell in step)
     assert before and after
-    engine = max(before.utilisation, key=before.utilisation.__getitem__, default="")
+    engine = _busiest(after)
+    then, later = (_engine_time(layer, engine) for layer in (before, after))
+    if step.change.verdict == "slower" and RELIEVED * later > then:
+        yield (
+            f"the {engine} engine is the busiest in {new}. It works for {duration(later)} there, "
+            f"and for only {duration(then)} in {old} ({after.source})."
+        )
+        return
+    engine = _busiest(before)
     share = before.utilisation.get(engine, 0)
-    then = share * before.duration_us / 1e6
-    later = after.utilisation.get(engine, 0) * after.duration_us / 1e6
+    then, later = (_engine_time(layer, engine) for layer in (before, after))
     if share >= NEAR_LIMIT and later >= RELIEVED * then:
         yield (
             f"the {engine} engine is busy for {share:.0%} of {old}'s time. It works for "
             f"{duration(then)} there and for {duration(later)} in {new} ({after.source}), so "
             f"{new} does not lift that limit."
         )
+
+
+def _busiest(layer: Layer) -> str:
+    return max(layer.utilisation, key=layer.utilisation.__getitem__, default="")
+
+
+def _engine_time(layer: Layer, engine: str) -> float:
+    return layer.utilisation.get(engine, 0) * layer.duration_us / 1e6
 
 
 def _samplings(step: Step) -> tuple[Sampling, Sampling] | None:

@@ -213,7 +213,11 @@ class View:
     def size_text(self, cell: Cell) -> str:
         if self._wording:
             return self._wording[0].format(size=cell.size)
-        return "×".join(map(str, cell.shape.values()))
+        if len(cell.shape) > 1:
+            return "×".join(map(str, cell.shape.values()))
+        name, _, axis = self.plan.axis.rpartition("_")  # such as x_0, where axes have no names
+        is_numbered = name and axis.isdigit()
+        return f"{f'{name}.shape[{axis}]' if is_numbered else self.plan.axis} = {cell.size}"
 
     @property
     def _wording(self) -> tuple[str, str] | None:

@@ -125,6 +125,20 @@ def test_a_check_maps_the_wrong_elements_and_finds_the_tiles(kernel, state, tile
     assert "Where it is wrong" in result._repr_html_() and "maps" not in result.to_json()["failure"]
 
 
+def test_an_operation_of_your_own_is_mapped_at_a_shape_that_shows_the_pattern():
+    Path("reference.py").write_text(
+        "import numpy as np\nfrom jaxtyping import Float32\n"
+        "Planes = Float32[np.ndarray, 'batch height width']\n"
+        "def double(x: Planes) -> Planes:\n    return 2 * x\n"
+    )
+    Path("mine.py").write_text("def double(x, y):\n    y[:] = 2 * x\n    y[1::2, :, -1] = 0\n")
+    result = gemmladder.check("mine.py")
+    plane = result._records[0].failure.maps[0]
+    height, width = plane.shape
+    assert width > 1 and plane.cells == [[0] * (width - 1) + [1]] * height
+    assert "in 1 of their 2 planes" in str(result)
+
+
 def test_html_never_replaces_a_kernel(kernel):
     path = kernel("def gemm(a, b, c):\n    c[:] = a @ b\n")
     assert "ends in .html" in run_json("check", path, "--html", path, status=2)[1]

@@ -71,7 +71,7 @@ def test_the_words_follow_the_data():
         "The step from O2 c to O3 d makes no measurable difference.",
         "O4 e failed, so it has no time.",
         "On the CPU, O4 e failed.",
-        "O2 c is slower than O1 b here. The profiles of the two do not show why.",
+        "O2 c is slower than O1 b here. This report found no cause.",
         "O5 f overtakes O1 b between 10 and 100.",
         "There are no GPU results. `gemmladder all --track gpu`",
         "### 1.2 Ablation",
@@ -254,8 +254,8 @@ FUSED = {"fmas": 4, "multiplies": 0, "adds": 0}
         (0.1, {"share": 0.4}, "only about 40% of its time in its inner loop, where O0 spends 90%"),
         (0.1, {}, "the same work, on 16 values at a time: 6 loads and 1 store for 4 multipl"),
         (0.1, FUSED, "has 4 arithmetic instructions where O0's takes 8 .* about 20% of the time"),
-        (0.45, FUSED, "do not show why"),  # then the arithmetic may well have been the limit
-        (0.1, FUSED | {"loads": 2}, "do not show why"),  # it saves loads too
+        (0.45, FUSED, "found no cause"),  # then the arithmetic may well have been the limit
+        (0.1, FUSED | {"loads": 2}, "found no cause"),  # it saves loads too
         (0.9, {}, "O0 already runs at 90% of the FMA peak"),
     ],
 )
@@ -314,9 +314,14 @@ def test_nothing_is_compared_with_a_slow_blas(size, probed):
 def test_the_author_chooses_the_sections_and_the_date():
     store("report/results", {"ablation": {"o0_a": {8: 2}}, "scaling": {"o0_a": {8: 2}}})
     Path("report/notes").mkdir()
-    Path("report/notes/title.md").write_text("Date: Spring term\nWithout: gpu, npu, cpu_scaling")
+    Path("report/notes/title.md").write_text(
+        "Name: Ann Lee\nNetID: al1\n**Authors:** Bo Chen\nStudent ID: bc2\nCourse: CS 1\n"
+        "Date: Spring term\nWithout: gpu, npu, cpu_scaling"
+    )
     Path("report/notes/cpu_scaling.md").write_text("About scaling.")
-    text = report()
+    assert "'Course: CS 1' is left out" in run_json("report")[1]
+    text = Path("report/out/report.md").read_text(encoding="utf-8")
+    assert "Ann Lee and Bo Chen, al1 and bc2" in text
     assert "Spring term" in text and "- [1.2 Ablation](#12-ablation)" in text
     assert not re.search("GPU|NPU|1.3 Scaling|About scaling", text)
     headings = re.findall(r"(?m)^###? (.*)", report("--sections", "ablation,results"))

@@ -10,6 +10,8 @@ from gemmladder.operations.shrinking import Shrinker
 MOST_WRONG = 0.9  # beyond this share of wrong elements there is no pattern to show
 # Large enough to hold whole tiles beside ragged ones, so that the pattern of errors shows.
 ILLUSTRATIONS = (GemmShape(21, 20, 19), GemmShape(67, 68, 69), GemmShape(259, 260, 67))
+# A map of it has several tiles, and those of 8, 16 and 32 each leave a different ragged edge.
+TO_MAP = GemmShape(91, 92, 19)
 
 
 class GemmShrinker(Shrinker):
@@ -24,6 +26,7 @@ class GemmShrinker(Shrinker):
         if self.failure.kind not in ("out-of-bounds", "changed-input"):
             self._illustrate()
             self._find_what_works()
+            self.attempt(TO_MAP, data.signed)
 
     def _illustrate(self) -> None:
         trials = (self.attempt(shape, data.signed) for shape in ILLUSTRATIONS)

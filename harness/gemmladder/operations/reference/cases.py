@@ -136,7 +136,7 @@ class ChosenCases:
         stages = [Stage(list(dict.fromkeys(cases)))]
         if scope.pace == "tracer":  # a trace has no memory, and no threads
             return stages
-        ragged = reference.typical_case(self._shapes([sizes.ragged(self.axes)])[0], dtype)
+        ragged = reference.typical_case(self.ragged_shape(), dtype)
         stages.append(Stage([reference.repeated(ragged)]))
         if scope.pace == "host":
             contended = [reference.typical_case(shape, dtype) for shape in stressed]
@@ -162,7 +162,7 @@ class ChosenCases:
     def quick(self, scope: Scope) -> list[Case]:
         reference = self.reference
         dtype = scope.dtypes[0]
-        ragged = self._shapes([sizes.ragged(self.axes)])[0]
+        ragged = self.ragged_shape()
         wanted = [dict.fromkeys(self.axes, 1), sizes.along(self.axes, {})]
         cases = [reference.typical_case(shape, dtype) for shape in self._shapes(wanted)]
         cases += reference.cases_at(ragged, dtype) + reference.stress_cases(ragged, dtype)
@@ -185,6 +185,9 @@ class ChosenCases:
         wanted = [sizes.along(self.axes, {}, (3, 2))]
         wanted += [sizes.along(self.axes, {axis: 300}, (2,)) for axis in self.axes[:3]]
         return self._shapes(wanted)
+
+    def ragged_shape(self) -> CallShape:
+        return self._shapes([sizes.ragged(self.axes)])[0]
 
     def _long_shapes(self) -> list[list[CallShape]]:
         """Return ever longer shapes for each axis.

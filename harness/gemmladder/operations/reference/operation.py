@@ -536,7 +536,8 @@ class Reference(Operation):
                 return Trial(Inputs(shape, [], ""), [])
             return probe(shape, values, threads)
 
-        return Shrinker(self, where_defined, case, threads, failure).explain()
+        ragged = self._cases.ragged_shape() if isinstance(self._cases, ChosenCases) else None
+        return Shrinker(self, where_defined, case, threads, failure).explain(to_map=ragged)
 
 
 class MatmulPattern(Reference):

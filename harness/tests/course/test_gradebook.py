@@ -519,8 +519,10 @@ def test_times_are_read_as_people_mean_them(grade_class):
 def test_a_teams_extension_does_not_shorten_a_members(grade_class, ann_and_bob):
     add_to_assignment(LATE)
     d.save({"roster.csv": "Username,Team,Submitted\nann,Red,2026-03-11\ncy,Red,\n"})
-    override("ann,due,2026-03-20,", "only ann,due,2026-03-10,Corrected", "Red,due,2026-03-08,")
-    assert grade_class(ann_and_bob, roster="roster.csv")["students"][0]["days_late"] == 1
+    lines = "ann,due,2026-03-20,", "ann,due,2026-03-10,Corrected", "cy,due,2026-03-09,"
+    override(*lines, "Red,due,2026-03-08,")
+    rows = grade_class(ann_and_bob, roster="roster.csv")["students"]
+    assert [row["days_late"] for row in rows[:2]] == [1, 1]
 
 
 def test_what_is_typed_and_does_not_count_is_named(grade_class, ann_and_bob):

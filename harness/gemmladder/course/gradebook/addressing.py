@@ -89,7 +89,7 @@ def addressed(
 
 
 def deliveries(matches: Sequence[Match], overrides: Sequence[Override]) -> dict[Match, Delivery]:
-    """A line that names a student reaches no partner who has a line of their own on that item."""
+    """A partner's own line on an item keeps out the other's, but for an extension."""
     book = _AddressBook(matches)
     lines = addressed(matches, overrides)
     own_items = {(address.person, override.item) for override, address in lines}
@@ -110,7 +110,7 @@ def deliveries(matches: Sequence[Match], overrides: Sequence[Override]) -> dict[
             delivered[one].named[override] = person
         for partner in _partners(book, person):
             delivered[person].personal.add(override)
-            if (partner, override.item) in own_items:
+            if (partner, override.item) in own_items and override.item != "due":
                 continue
             if partner in address.reached:
                 delivered[partner].lines.append(override)

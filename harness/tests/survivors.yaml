@@ -72,18 +72,30 @@ gpu/o6_double_buffered.py:
     It changes only the choice between two tiles that are both right.
 gpu/hopper.cuh:
   "operand.fields.next_panel = sizeof(Half[PANEL][TILE_K]) / 16;": The size is the same.
+  "operand.fields.next_eight_rows = sizeof(Half[PANEL][8]) / 16;": The size is the same.
   "Half b[PANELS][PANEL][TILE_K];": PANEL and TILE_K are both 64.
 gpu/hopper.py:
   "if columns * VECTOR == 0 and matrix.data.ptr % 16 == 0:": It copies a matrix that needs no copy.
+gpu/o8_warpgroups.cu:
+  "const int steps = (K + TILE_K) / TILE_K;": TMA fills the one further tile with zeros.
 gpu/o9_specialised.cu:
+  ";": It is the last __syncwarp. The cluster's barrier, which follows it, waits for every thread.
   "Barrier full[STAGES], empty[STAGES + 1];": The further barrier is never used.
 gpu/o10_three_parts.cu:
   ";": It is the last __syncwarp. The cluster's barrier, which follows it, waits for every thread.
   "if (fabsf(value) >= LARGEST_PART) part = __float_as_uint(value) >> 16;  // not up, to infinity":
     That one value is a bfloat16, so it is the same cut off as rounded.
+gpu/o11_two_parts.cu:
+  ";": It is the last __syncwarp. The cluster's barrier, which follows it, waits for every thread.
+  "if (first > K) return;": The further threads read the last row again, which changes no peak.
 gpu/thin.cu:
-  "float totals[EACH][EACH + 1] = {};": The further column is never used.
+  "float sums[EACH_M][EACH_N + 1] = {};": The further column is never used.
+gpu/thin.py:
+  "return min(a.shape[0], b.shape[1]) < (FAIRLY_THIN if is_large else THIN)":
+    It changes only the choice between two kernels that are both right.
 gpu/schedule.py:
+  "clusters = max(max(blocks * slices, multiprocessors()) // tile.cluster, 1)":
+    The blocks take every job, however many they are, and one with no job just ends.
   "return ceil(M / (self.cluster * self.rows)) + self.cluster * ceil(N / self.columns)":
     It only chooses the tile, the slices and the grid. The blocks take every job, however many they are.
 harness/tests/kernels/programs/ladder.cpp:

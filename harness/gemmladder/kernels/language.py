@@ -46,6 +46,10 @@ class Language(ABC):
     def identifiers(self) -> Collection[str]:
         """Every name that it or its helpers mention."""
 
+    def identifiers_from(self, function: str) -> Collection[str]:
+        """The same, leaving out what only functions that this one never calls mention."""
+        return self.identifiers()
+
     @abstractmethod
     def numbers(self) -> Numbers: ...
 

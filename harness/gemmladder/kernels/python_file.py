@@ -45,6 +45,10 @@ class PythonFile(Language):
         trees = map(sources.parse, sources.source_files(self.path, self.within))
         return set().union(*map(sources.identifiers, trees))
 
+    def identifiers_from(self, function: str) -> Collection[str]:
+        trees = map(sources.parse, sources.source_files(self.path, self.within))
+        return sources.identifiers_from(function, [node for tree in trees for node in tree.body])
+
     def numbers(self) -> Numbers:
         used = sources.source_files(self.path, self.within)
         files = (path for path in used if path.suffix in SOURCES)

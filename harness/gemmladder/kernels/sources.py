@@ -56,9 +56,20 @@ def defined_names(tree: ast.Module) -> set[str]:
     return names
 
 
-def identifiers(tree: ast.Module) -> set[str]:
+def identifiers(tree: ast.AST) -> set[str]:
     fields = {ast.Name: "id", ast.Attribute: "attr", ast.alias: "name"}
     return {getattr(node, fields[type(node)]) for node in ast.walk(tree) if type(node) in fields}
+
+
+def identifiers_from(function: str, statements: list[ast.stmt]) -> set[str]:
+    """Those that top-level statements mention, counting a function's only once it is named."""
+    reached = {function}
+    while due := [
+        one for one in statements if not isinstance(one, ast.FunctionDef) or one.name in reached
+    ]:
+        reached.update(*map(identifiers, due))
+        statements = [one for one in statements if one not in due]
+    return reached
 
 
 def source_files(kernel: Path, within: Path | None = None) -> list[Path]:

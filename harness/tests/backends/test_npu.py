@@ -84,8 +84,8 @@ def test_numpy_in_place_of_a_kernel_fails():
 
 
 def test_a_gap_in_the_emulator_exits_2():
-    path = edited("o4", "nisa.nc_transpose(", "nisa.max8(src=")
-    assert "does not implement neuronxcc.nki.isa.max8" in run_json("check", path, status=2)[1]
+    path = edited("o4", "nisa.nc_transpose(", "nisa.dropout(")
+    assert "does not implement neuronxcc.nki.isa.dropout" in run_json("check", path, status=2)[1]
 
 
 SCRIPT = """

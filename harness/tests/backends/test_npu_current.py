@@ -39,7 +39,8 @@ def test_a_profile_is_of_trn2_and_both_of_its_cores():
 
 
 def test_a_kernel_that_does_not_tell_the_cores_apart_gets_one():
-    Path("mine.py").write_text(DOUBLE.replace("nl.program_id(0)", "0"))
+    unused = "\ndef never_called():\n    return nl.program_id(0)\n"
+    Path("mine.py").write_text(DOUBLE.replace("nl.program_id(0)", "0") + unused)
     assert gemmladder.profile("mine.py", function="double", inputs="128x512").cores == 1
 
 

@@ -300,6 +300,27 @@ def test_a_missing_barrier_is_a_race_and_a_lone_one_is_refused(current):
         current(HALVES.format("if core: nisa.core_barrier(scratch, (0, 1))"))[2](X)
 
 
+@pytest.mark.parametrize(("named", "warns"), [("scratch", False), ("out", True)])
+def test_a_barrier_should_name_the_tensor_that_is_handed_over(current, warnings, named, warns):
+    statements = f"nl.store(scratch[own], t[own]); nki.lnc.core_barrier({named}, (0, 1)); nl.store(out, nl.load(scratch))"
+    assert np.array_equal(current(WRITTEN_BY_BOTH.format(statements))[2](X), X)
+    assert any("no barrier in between names" in warning for warning in warnings) == warns
+
+
+def test_cores_that_never_ask_which_they_are_can_race_too(current):
+    kernel = current(
+        "out = stored(nl.load(x))\nnl.store(out, nl.add(nl.load(out), 1.0))\nreturn out"
+    )
+    close(kernel[1](X), X + 1)
+    with pytest.raises(KernelError, match="race between the cores"):
+        kernel[2](X)
+
+
+def test_nki_lnc_exchanges_tiles_with_no_pipe_id(current):
+    statements = "got = tile(64, 48); nki.lnc.sendrecv(differs, got, 1 - core, 1 - core); nl.store(out[own], got[own])"
+    close(current(WRITTEN_BY_BOTH.format(statements))[2](X), X + (np.arange(64) < 32)[:, None])
+
+
 WRITTEN_BY_BOTH = """
     core, out = nl.program_id(0), nl.ndarray(x.shape, x.dtype, nl.shared_hbm)
     scratch, t = nl.ndarray(x.shape, x.dtype, nl.shared_hbm), nl.load(x)
@@ -321,6 +342,10 @@ WRITTEN_BY_BOTH = """
         "nl.store(scratch[own], t[own]); nl.store(out.view(nl.uint16), nl.load(scratch.view(nl.uint16)))",
         # Each reads back what it wrote, unless the other has been there since.
         "nl.store(scratch, differs); nl.store(out[own], nl.load(scratch[own]))",
+        # Both take the same steps, but one can be a step ahead.
+        "nl.store(out, t); nl.store(out, nl.multiply(nl.load(out), 2.0))",
+        "nl.store(scratch, t); nl.store(out[own], nl.load(scratch[own])); nl.store(scratch, nl.zeros_like(t))",
+        "nl.store(scratch, nl.zeros_like(t)); nl.store(scratch, t); nl.store(out[own], nl.load(scratch[own]))",
         # Either order gives one sum, but the cores can also both read before either writes.
         "nl.store(out, t); nisa.core_barrier(out, (0, 1)); nl.store(out, nl.add(nl.load(out), t))",
         "nl.store(scratch, t); nisa.core_barrier(out, (0, 1)); nl.store(out[own], nl.load(scratch[own]))\n    if core: nl.store(scratch, differs)",
@@ -336,6 +361,7 @@ def test_outputs_that_depend_on_which_core_is_first_are_a_race(current, statemen
     ("statements", "warns"),
     [
         ("nl.store(out, t)", False),
+        ("nl.store(scratch, t); nl.store(scratch, t); nl.store(out, nl.load(scratch))", False),
         ("nl.store(out.view(nl.uint16), t.view(nl.uint16)) if core else nl.store(out, t)", False),
         ("nl.store(out[own], differs[own]); nisa.core_barrier(out, (0, 1)); nl.store(out.view(nl.uint16)[:, core::2], t.view(nl.uint16)[:, core::2])", False),
         ("nl.store(scratch[own], t[own]); nl.store(out.view(nl.uint16)[own], nl.load(scratch.view(nl.uint16))[own])", True),
@@ -455,6 +481,24 @@ def test_inputs_are_narrowed_and_can_be_updated(current, warnings):
         kernel[2](given)
 
 
+@pytest.mark.parametrize("decorator", ["", "@dataclass"])
+def test_a_class_is_a_dataclass_whose_fields_default_to_none(current, decorator):
+    body = f"""
+        from dataclasses import dataclass
+        {decorator}
+        class Line(nl.NKIObject):
+            slope: float
+            never_given: int
+            offset: float = 1.0
+            def __post_init__(self):
+                self.offset += 2
+        line = Line(2.0)
+        assert line.never_given is None
+        return stored(nl.add(nl.multiply(nl.load(x), line.slope), line.offset))
+    """
+    close(current(body)(X), 2 * X + 3)
+
+
 def test_a_script_may_leave_padding_unwritten(current, warnings, monkeypatch):
     kernel = current("out = tile(64, 50, buffer=nl.shared_hbm)\nout[:, :48] = x\nreturn out")
     with pytest.raises(KernelError, match="no store reaches them"):
@@ -489,7 +533,8 @@ def test_a_trace_gives_the_same_result_in_another_process(current, monkeypatch):
 
 def test_jit_takes_a_compile_config_and_what_is_lacking_is_not_the_kernels_fault(current):
     nki = import_module("nki")
-    config = nki.compiler.CompileConfig(dead_code_elim=False)
+    config = nki.compiler.CompileConfig(dead_code_elim=False, opt_level=nki.compiler.OptLevel.O1)
+    assert not config.barrier_check
     kernel = nki.jit(compile_config=config)(current("return stored(x)").func)
     assert np.array_equal(kernel(X), X)
     with pytest.raises(NotEmulated, match=r"nki\.isa\.rng"):

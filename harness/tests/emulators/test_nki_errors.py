@@ -2,6 +2,7 @@
 error must name the first line that is marked `#!`, or else the first that differs."""
 
 import re
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -217,10 +218,19 @@ def test_uncertain_behaviour_only_warns(build, warnings, statement, phrase):
     assert [phrase in warning for warning in warnings] == [True]
 
 
+def test_a_grid_over_the_cores_races_if_its_order_matters(build):
+    nl = import_module("neuronxcc.nki.language")
+    own = "rows = nl.ds(32 * nl.program_id(0), 32)\nnl.store(out[rows], nl.load(x[rows]))"
+    x = np.ones((64, 8), np.float32)
+    assert np.array_equal(build(own)[nl.nc(2)](x), x)
+    with pytest.raises(KernelError, match="race between the cores"):
+        build(f"nl.store(out, nl.zeros(x.shape, x.dtype))\n{own}")[nl.nc(2)](x)
+
+
 @pytest.mark.parametrize(
     "statement",
     [
-        "nisa.max8(src=t)",
+        "nisa.dropout(t, 0.5)",
         "t.view(nl.int32)",
         "nl.load(x[t, f])",
         "for i in range(2):\n  break",

@@ -30,6 +30,13 @@ EXPRESSIONS = {
     "nl.max(t.reshape((64, 8, 8)), axis=(1, 2))": X.max(axis=1, keepdims=True),
     "t[p, 63 - f]": X[:, ::-1],
     "t[p, f // 2 + f % 2 * 32]": X[ROW, COLUMN // 2 + COLUMN % 2 * 32],
+    "nisa.max8(src=t)[p, f % 8]": -np.sort(-X)[ROW, COLUMN % 8],
+    "nisa.nc_find_index8(data=t, vals=nisa.max8(src=t))[p, f % 8]": (
+        np.argsort(-X)[ROW, COLUMN % 8]
+    ),
+    "nisa.nc_match_replace8(data=t, vals=nisa.max8(src=t), imm=-9)": np.where(
+        np.sort(X)[:, -8:-7] <= X, -9, X
+    ),
     "t[:, -1]": X[:, -1:],
     "nl.transpose(t)": X.T,
     "nl.load_transpose2d(x)": X.T,

@@ -63,7 +63,8 @@ class NkiSession(Session):
         if os.environ.get(CORES) in ("1", "2"):
             wanted = int(os.environ[CORES])
         else:
-            wanted = 1 if TWO_CORE_NAMES.isdisjoint(self.kernel.code.identifiers()) else 2
+            reached = self.kernel.code.identifiers_from(self.kernel.function)
+            wanted = 1 if TWO_CORE_NAMES.isdisjoint(reached) else 2
         return min(wanted, CHIPS[self.options.used_chip].cores)
 
     def load(self) -> Signature | None:

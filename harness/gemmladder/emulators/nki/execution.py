@@ -23,6 +23,8 @@ from .sharing import Conflict, Sharing, differ
 from .trace import Access, Allocate, Branch, Buffer, Instruction, Loop, Node, Program, Source
 
 Action = Callable[[], None]
+# For a loop and a core, its length in each iteration of the loops around it.
+Trips = dict[tuple[Var, int], dict[tuple[int, ...], int]]
 MAX_TRIPS = 2**20  # of a loop on a register, before it is taken never to end
 _DEFINE_IT = {
     "classic": "Check the loops' ranges and the masks, and start a sum from nl.zeros.",
@@ -42,6 +44,7 @@ def execute(program: Program, strict: bool = True) -> dict[Buffer, np.ndarray]:
             raise _race(machine.sharing.conflicts[0]) from error
         raise
     _judge_conflicts(machine)
+    _judge_grid(machine)
     results = {}
     for output in program.outputs:
         try:
@@ -65,15 +68,28 @@ def _judge_conflicts(first: "_Machine") -> None:
     if len(trials) > 1:
         trials.append(conflicts)
     for trial in trials:
-        if _changes_outputs(first, trial):
+        if _changes_outputs(first, _Machine(first.program, trial)):
             raise _race(trial[0])
     for conflict in conflicts:
         message, fix, site = conflict.diagnostic
         first.program.warn(f"{message}. On these inputs no output depends on it", fix, site)
 
 
-def _changes_outputs(first: "_Machine", conflicts: list[Conflict]) -> bool:
-    second = _Machine(first.program, conflicts)
+def _judge_grid(first: "_Machine") -> None:
+    """A classic grid runs an instance at a time, so one over the cores is also run backwards."""
+    program = first.program
+    loops = (var for one in program.instructions() for var in one.loops)
+    cores = next((var for var in loops if var.kind == "cores"), None)
+    if cores and _changes_outputs(first, _Machine(program, swaps_cores=True)):
+        raise KernelError(
+            "a race between the cores: an output depends on which instance of the grid runs first",
+            "Have each instance write only its own part, chosen by nl.program_id.",
+            cores.site,
+            "race",
+        )
+
+
+def _changes_outputs(first: "_Machine", second: "_Machine") -> bool:
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # device_print has had its say
             second.run()
@@ -86,8 +102,8 @@ def _race(conflict: Conflict) -> KernelError:
     return KernelError(*conflict.diagnostic, "race")
 
 
-def trip_counts(program: Program) -> dict[Var, list[int]]:
-    """How long each loop on a register ran, each time, with the kernel's inputs undefined."""
+def trip_counts(program: Program) -> Trips:
+    """How long each loop on a register ran, with the kernel's inputs undefined."""
     machine = _Machine(replace(program, contents=program.constants()))
     machine.run()
     return machine.trips
@@ -96,13 +112,17 @@ def trip_counts(program: Program) -> dict[Var, list[int]]:
 class _Machine:
     """Turns each node into a closure once, since a loop may run it a great many times."""
 
-    def __init__(self, program: Program, to_reverse: Sequence[Conflict] = ()) -> None:
+    def __init__(
+        self, program: Program, to_reverse: Sequence[Conflict] = (), swaps_cores: bool = False
+    ) -> None:
         self.program = program
+        self.swaps_cores = swaps_cores
         self.values: dict[Var, int] = {}
         self.watchers = watchers(program)
         self.occupancy = [Occupancy() for _ in range(program.cores)]
         self.sharing = Sharing(program, self.memory, to_reverse)
-        self.trips: dict[Var, list[int]] = defaultdict(list)
+        self.trips: Trips = defaultdict(dict)
+        self.iteration: dict[Var, int] = {}  # of each loop that is running, counted from 0
         self.accumulators: dict[object, Accumulators] = defaultdict(Accumulators)
         self.storage: dict[Buffer, np.ndarray] = {
             buffer: values.astype(dtypes.held_as(buffer.dtype), order="C").ravel()
@@ -208,11 +228,15 @@ class _Machine:
     def _loop(self, loop: Loop, loops: tuple[Var, ...]) -> Action:
         body = self.block(loop.body, (*loops, loop.var))
         watching = [watcher for watcher in self.watchers if watcher.var is loop.var]
+        values = loop.var.values
+        if self.swaps_cores and loop.var.kind == "cores":
+            values = values[::-1]
 
         def run() -> None:
             for watcher in watching:
                 watcher.enter_loop()
-            for value in loop.var.values:
+            for iteration, value in enumerate(values):
+                self.iteration[loop.var] = iteration
                 self.values[loop.var] = value
                 for watcher in watching:
                     watcher.next_iteration()
@@ -233,6 +257,7 @@ class _Machine:
                         "Load it from a tile that has been written.",
                         loop.var.site,
                     )
+                self.iteration[loop.var] = trips
                 if (trips := trips + 1) > MAX_TRIPS:
                     raise KernelError(
                         f"this loop has not ended after {MAX_TRIPS:,} iterations",
@@ -240,7 +265,8 @@ class _Machine:
                         loop.var.site,
                     )
                 body()
-            self.trips[loop.var].append(trips)
+            around = tuple(self.iteration[var] for var in loops)
+            self.trips[loop.var, register.core][around] = trips
 
         return run
 
@@ -329,7 +355,7 @@ class _Step:
     def run(self) -> None:
         machine, instruction = self.machine, self.instruction
         if instruction.op == "barrier":
-            machine.sharing.on_barrier()
+            machine.sharing.on_barrier(instruction.target.buffer if instruction.target else None)
             return
         if self.target is None:
             self._print()

@@ -18,10 +18,10 @@ Values = Mapping[Any, Any]  # an integer or an array for each Var and Axis
 
 @dataclass(eq=False)
 class Var:
-    """The index of a loop. Iterations of an "affine" or "grid" loop may run in any order."""
+    """The index of a loop. Only the iterations of a "sequential" one must run in order."""
 
     values: range
-    kind: Literal["affine", "sequential", "grid"]
+    kind: Literal["affine", "sequential", "grid", "cores"]
     site: Site
 
 

@@ -21,16 +21,17 @@ from .dtypes import UINT8, reinterpret
 from .memory import Place
 from .trace import Buffer, Instruction, Program
 
-_BARRIER = "Have both cores call nisa.core_barrier(tensor, (0, 1)) between the two."
+_BARRIER = "Have both cores call nki.lnc.core_barrier(tensor, (0, 1)) between the two."
 
 Memory = Callable[[Buffer], np.ndarray]
 
 
 class Writes(NamedTuple):
-    """The cells that one core wrote between two barriers, and the last value of each."""
+    """The cells that one core wrote between two barriers, and what it wrote to each."""
 
     cells: np.ndarray
-    values: np.ndarray
+    last: np.ndarray
+    earlier: np.ndarray  # the latest value that is not the last, or else the last
 
 
 class Conflict(NamedTuple):
@@ -54,12 +55,17 @@ class Sharing:
         self._to_reverse = {(one.buffer, one.stretch): one for one in to_reverse}
         self._stretch = 0
         self._uses: dict[Buffer, _Uses] = {}
+        self._warn = program.warn
+        # What each core has written, since the last barrier that named the tensor.
+        self._unnamed: dict[Buffer, np.ndarray] = {}
 
     def watches(self, buffer: Buffer) -> bool:
         return buffer.owner in self._cells
 
     def read(self, place: Place, instruction: Instruction) -> np.ndarray:
-        return self._uses_of(place).read(place, instruction)
+        uses = self._uses_of(place)
+        self._warn_of_unnamed(uses.cells, place, instruction)
+        return uses.read(place, instruction)
 
     def before_write(self, place: Place) -> None:
         self._uses_of(place)
@@ -67,13 +73,30 @@ class Sharing:
     def after_write(self, place: Place, instruction: Instruction) -> None:
         self._uses_of(place).after_write(place, instruction)
 
-    def on_barrier(self) -> None:
-        """The end of the kernel is one too."""
+    def on_barrier(self, named: Buffer | None = None) -> None:
+        """The end of the kernel is one too, and so is an exchange. Those name no tensor."""
         for buffer, uses in self._uses.items():
             if diagnostic := uses.finish():
                 self.conflicts.append(Conflict(buffer, self._stretch, uses.writes(), diagnostic))
+            self._unnamed[buffer] = uses.written | self._unnamed.get(buffer, False)
+        if named:
+            self._unnamed.pop(named.owner, None)
         self._uses.clear()
         self._stretch += 1
+
+    def _warn_of_unnamed(self, cells: Buffer, place: Place, instruction: Instruction) -> None:
+        written = self._unnamed.get(cells.owner)
+        if written is None:
+            return
+        core = instruction.core
+        reach = _Reach(place, cells)
+        if reach.includes(reach.read(written[1 - core]) & ~reach.read(written[core])):
+            self._warn(
+                f"one core reads what the other wrote to {cells}, and no barrier in between names "
+                "that tensor, so on the chip the write may not have finished",
+                _BARRIER,
+                instruction.site,
+            )
 
     def _uses_of(self, place: Place) -> "_Uses":
         buffer = place.locator.access.buffer.owner
@@ -125,6 +148,9 @@ class _Reach:
         spread = np.full((*self.place.locator.access.shape, self.width), values, entries.dtype)
         self.place.write(self._by_element(entries), self._by_element(spread)[..., 0])
 
+    def mark(self, marks: np.ndarray, chosen: np.ndarray) -> None:
+        self.write(marks, chosen | self.read(marks))
+
     def includes(self, chosen: np.ndarray) -> bool:
         """Is any of its chosen cells in a lane that is active?"""
         if self.place.active is not None:
@@ -144,8 +170,11 @@ class _Uses:
         storage = memory(cells)
         self.written = np.zeros((2, len(storage)), bool)
         self.last = np.zeros((2, len(storage)), storage.dtype)
-        # Where both cores compute the same values, each may read back its own.
-        self.read_unwritten = np.zeros((2, len(storage)), bool)
+        self.earlier = np.zeros_like(self.last)
+        # Where both cores only ever write one and the same value, each may read back its own.
+        self.read_unwritten = np.zeros_like(self.written)
+        self.read_back = np.zeros_like(self.written)
+        self.reads_back: Instruction | None = None  # the latest that did so
         self.stale_read: Diagnostic | None = None
         self.overwrite: Diagnostic | None = None
 
@@ -157,8 +186,10 @@ class _Uses:
         if reach.includes(unwritten & reach.read(self.written[other])):
             what = f"core {core} reads what core {other} writes to {self.cells}"
             self.stale_read = self.stale_read or _race(what, instruction)
-        marks = self.read_unwritten[core]
-        reach.write(marks, unwritten | reach.read(marks))
+        reach.mark(self.read_unwritten[core], unwritten)
+        if reach.includes(~unwritten):
+            reach.mark(self.read_back[core], ~unwritten)
+            self.reads_back = instruction
         return place.read(self.memory(place.locator.access.buffer))
 
     def after_write(self, place: Place, instruction: Instruction) -> None:
@@ -173,18 +204,28 @@ class _Uses:
         if both.any() and reach.includes(both & differ(values, reach.read(self.last[other]))):
             what = f"both cores write the same part of {self.cells}, and different values"
             self.overwrite = self.overwrite or _race(what, instruction)
+        last = np.where(reach.read(self.written[core]), reach.read(self.last[core]), values)
+        earlier = np.where(reach.read(self.written[core]), reach.read(self.earlier[core]), values)
+        reach.write(self.earlier[core], np.where(differ(last, values), last, earlier))
         reach.write(self.written[core], True)
         reach.write(self.last[core], values)
 
     def finish(self) -> Diagnostic | None:
-        """Whichever core is last decides, so only the last value that each writes matters."""
+        """Of a cell that nobody reads, only the last value that each core writes matters."""
         if self.overwrite and _clashes(self.written, self.last).any():
             return self.overwrite
+        if self.reads_back and not self.stale_read:
+            is_shared = self.written.all(axis=0) & self.read_back.any(axis=0)
+            if differ(self.last[:, is_shared], self.earlier[:, is_shared]).any():
+                what = f"a core reads back a part of {self.cells} that the other also changes"
+                return _race(what, self.reads_back)
         return self.stale_read
 
     def writes(self) -> list[Writes]:
-        cells = map(np.flatnonzero, self.written)
-        return [Writes(own, last[own]) for own, last in zip(cells, self.last, strict=True)]
+        return [
+            Writes(own, self.last[core, own], self.earlier[core, own])
+            for core, own in enumerate(map(np.flatnonzero, self.written))
+        ]
 
 
 class _Reversal(_Uses):
@@ -195,22 +236,29 @@ class _Reversal(_Uses):
         self.before = memory(cells).copy()
         self.will_write = np.zeros_like(self.written)
         self.will_leave = np.zeros_like(self.last)
-        for core, (written, values) in enumerate(conflict.writes):
-            self.will_write[core, written] = True
-            self.will_leave[core, written] = values
-        self.clashes = _clashes(self.will_write, self.will_leave)
+        self.will_replace = np.zeros_like(self.last)
+        for core, writes in enumerate(conflict.writes):
+            self.will_write[core, writes.cells] = True
+            self.will_leave[core, writes.cells] = writes.last
+            self.will_replace[core, writes.cells] = writes.earlier
 
     def read(self, place: Place, instruction: Instruction) -> np.ndarray:
-        """A core gets the other's value where that had not arrived, and the old where it had."""
+        """A core gets the other's value where that had not arrived, and the old where it had.
+
+        In place of a value of its own it gets a different one of the other's, if there is one.
+        """
         core = instruction.core
         other = 1 - core
         reach = _Reach(place, self.cells)
         theirs = reach.read(self.will_leave[other])
         if_unwritten = np.where(reach.read(self.written[other]), reach.read(self.before), theirs)
-        values = reach.read(self.memory(self.cells))
-        is_own = reach.read(self.written[core])
-        values = np.where(~is_own & reach.read(self.will_write[other]), if_unwritten, values)
-        values = np.where(is_own & reach.read(self.clashes), theirs, values)
+        own = reach.read(self.last[core])
+        if_written = np.where(differ(own, theirs), theirs, reach.read(self.will_replace[other]))
+        values = np.where(
+            reach.read(self.will_write[other]),
+            np.where(reach.read(self.written[core]), if_written, if_unwritten),
+            reach.read(self.memory(self.cells)),
+        )
         access = place.locator.access
         return self._as_elements(values.ravel(), access.buffer).reshape(access.shape)
 

@@ -24,8 +24,8 @@ MISSING = {
         "gemm_stationary_grid", "rand", "random_seed",
     ],
     "neuronxcc.nki.isa": [
-        "builtin_custom_op", "dropout", "local_gather", "max8", "nc_find_index8",
-        "nc_match_replace8", "nc_stream_shuffle", "range_select", "select_reduce",
+        "builtin_custom_op", "dropout", "local_gather",
+        "nc_stream_shuffle", "range_select", "select_reduce",
         "sequence_bounds", "tensor_copy_dynamic_dst", "tensor_copy_dynamic_src",
     ],
     **current.MISSING,

@@ -14,16 +14,17 @@ from .allocation import parse_shape
 from .builder import SPELLINGS, api, current, fail, warn
 from .indices import Index, as_index
 from .language import fp32
+from .searches import max8, nc_find_index8, nc_match_replace8
 from .tensors import Tensor
 
 __all__ = [
     "activation", "activation_reduce", "affine_select", "bn_aggr", "bn_stats", "dge_mode",
     "dma_copy", "dma_engine", "dma_transpose", "engine", "fp32", "get_nc_version", "gpsimd_engine",
-    "iota", "memset", "nc_matmul", "nc_transpose", "nc_version", "oob_mode", "reciprocal",
-    "reduce_cmd", "scalar_engine", "scalar_tensor_tensor", "tensor_copy", "tensor_copy_predicated",
-    "tensor_engine", "tensor_partition_reduce", "tensor_reduce", "tensor_scalar",
-    "tensor_scalar_reduce", "tensor_tensor", "tensor_tensor_scan", "unknown_engine",
-    "vector_engine",
+    "iota", "max8", "memset", "nc_find_index8", "nc_match_replace8", "nc_matmul", "nc_transpose",
+    "nc_version", "oob_mode", "reciprocal", "reduce_cmd", "scalar_engine", "scalar_tensor_tensor",
+    "tensor_copy", "tensor_copy_predicated", "tensor_engine", "tensor_partition_reduce",
+    "tensor_reduce", "tensor_scalar", "tensor_scalar_reduce", "tensor_tensor", "tensor_tensor_scan",
+    "unknown_engine", "vector_engine",
 ]  # fmt: skip
 
 engine = enum.IntEnum("engine", "unknown tensor scalar gpsimd dma vector sync", start=0)

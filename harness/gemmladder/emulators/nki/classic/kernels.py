@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -40,6 +40,7 @@ class GridAxis:
     """What `nl.nc` and `nl.spmd_dim` return. Here every instance runs on one core, in turn."""
 
     size: int
+    spans_cores: bool = False
 
     def __mul__(self, other: Any) -> GridAxis:
         return spmd_dim(self, other)
@@ -49,16 +50,22 @@ class GridAxis:
 
 def spmd_dim(*parts: Any) -> GridAxis:
     sizes = (p.size if isinstance(p, GridAxis) else integer(p, "a grid's size") for p in parts)
-    return GridAxis(math.prod(sizes))
+    spans_cores = any(isinstance(part, GridAxis) and part.spans_cores for part in parts)
+    return GridAxis(math.prod(sizes), spans_cores)
+
+
+def nc(*parts: Any) -> GridAxis:
+    size = spmd_dim(*parts).size
+    return GridAxis(size, spans_cores=size > 1)
 
 
 class Kernel:
     func: Any
     options: dict[str, Any]
-    grid: tuple[int, ...]
+    grid: tuple[GridAxis, ...]
 
     def __init__(
-        self, function: Any, mode: str, options: dict[str, Any], grid: tuple[int, ...] = ()
+        self, function: Any, mode: str, options: dict[str, Any], grid: tuple[GridAxis, ...] = ()
     ) -> None:
         if isinstance(function, Kernel):
             options, grid = {**function.options, **options}, grid or function.grid
@@ -71,15 +78,19 @@ class Kernel:
         """`nki.trace` is from before kernels returned their outputs, and writes to arguments."""
         return self.options.get("legacy", False)
 
+    @property
+    def _sizes(self) -> list[int]:
+        return [axis.size for axis in self.grid]
+
     def __getitem__(self, grid: Any) -> Kernel:
         axes = grid if type(grid) in (tuple, list) else (grid,)
-        return Kernel(self, self.mode, {}, tuple(spmd_dim(axis).size for axis in axes))
+        return Kernel(self, self.mode, {}, tuple(map(spmd_dim, axes)))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
             if self.grid:
                 fail(
-                    f"Calling kernel with spmd grid ({self.func.__name__}{list(self.grid)}) inside "
+                    f"Calling kernel with spmd grid ({self.func.__name__}{self._sizes}) inside "
                     "another kernel is not supported",
                     "Call it without a grid, in a loop, or launch it from outside.",
                 )
@@ -112,10 +123,11 @@ class Kernel:
             for name, value in bound.arguments.items():
                 mutable = self.is_legacy or is_mutable(signature.parameters[name].annotation)
                 bound.arguments[name] = _parameter(builder, name, value, mutable)
-            for size in self.grid:
-                if size < 1:
-                    fail(f"a launch grid of {list(self.grid)} has no instances", "Use math.ceil.")
-                builder.grid.append(Var(range(size), "grid", here()))
+            for axis in self.grid:
+                if axis.size < 1:
+                    fail(f"a launch grid of {self._sizes} has no instances", "Use math.ceil.")
+                kind: Literal["cores", "grid"] = "cores" if axis.spans_cores else "grid"
+                builder.grid.append(Var(range(axis.size), kind, here()))
                 loops.enter_context(builder.inside(Loop(builder.grid[-1])))
             returned = traceable(self.func)(*bound.args, **bound.kwargs)
             _map_tensors(returned, functools.partial(self._output, builder))

@@ -17,7 +17,7 @@ from .allocation import Memory, allocate, as_dtype, declare, new_buffer, par_dim
 from .builder import api, current, fail, warn
 from .control import affine_range, sequential_range, static_range
 from .indices import Index, MeshGrid, arange, ds
-from .kernels import spmd_dim
+from .kernels import nc, spmd_dim
 from .products import tensor_engine_operand
 from .tensors import Tensor
 
@@ -40,7 +40,7 @@ finfo = ml_dtypes.finfo
 fp32, bfp16 = (SimpleNamespace(min=float(finfo(dtype).min)) for dtype in (float32, bfloat16))
 sbuf, psum, shared_hbm = allocation.SBUF, allocation.PSUM, allocation.SHARED_HBM
 hbm = private_hbm = allocation.HBM
-mgrid, nc = MeshGrid(), spmd_dim
+mgrid = MeshGrid()
 
 
 class _TileSize:

@@ -91,10 +91,22 @@ class nc_version(enum.IntEnum):
 
 
 class NKIObject:
-    """The base of a class whose instances a kernel uses."""
+    """The base of a class whose instances a kernel uses.
 
-    def __init__(self, **attributes: Any) -> None:
-        vars(self).update(attributes)
+    AWS's language guide makes each a dataclass, with or without the decorator, in which a field
+    that has no default and is not given is None.
+    """
+
+    def __init__(self, *values: Any, **attributes: Any) -> None:
+        fields = list(inspect.get_annotations(type(self)))
+        if len(values) > len(fields):
+            name = type(self).__name__
+            raise TypeError(f"{name} has {len(fields)} fields, but was given {len(values)} values")
+        vars(self).update(zip(fields, values, strict=False), **attributes)
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        pass
 
     def __init_subclass__(cls) -> None:
         """To the real compiler a dataclass's `size = None` is a field, with no annotation."""
@@ -104,3 +116,6 @@ class NKIObject:
                 for name, value in vars(cls).items()
                 if value is None and not name.startswith("_")
             }
+        for name in inspect.get_annotations(cls):
+            if not hasattr(cls, name):
+                setattr(cls, name, None)

@@ -87,8 +87,8 @@ class Kernel:
             # A kernel may change a list that it is given, and each core must start afresh.
             returned = self.func(*_copied(bound.args), **_copied(bound.kwargs))
         body = program.body = first.bodies[0]
-        program.mirrored = (
-            program.cores > 1 and not launch.cores_differ and not _updates_what_it_reads(program)
+        program.mirrored = program.cores > 1 and not (
+            launch.cores_differ or _reads_what_it_writes(program, launch)
         )
         if program.cores > 1 and not program.mirrored:
             with tracing(Core(launch, 1)) as second:
@@ -124,11 +124,12 @@ class Kernel:
         raise CompileError(message, fix, site or Site(code.co_filename, code.co_firstlineno))
 
 
-def _updates_what_it_reads(program: Program) -> bool:
-    """Two cores that do the same can still race, if they update an input in place."""
-    updated = program.written().intersection(program.parameters)
+def _reads_what_it_writes(program: Program, launch: Launch) -> bool:
+    """Two cores that do the same can still race, through a tensor that they share."""
+    shared = [one for one in launch.shared.values() if isinstance(one, Buffer)]
+    written = program.written().intersection([*program.parameters, *shared])
     reads = (read for one in program.instructions() for read in one.instruction.reads)
-    return bool(updated) and any(read.buffer.owner in updated for read in reads)
+    return any(read.buffer.owner in written for read in reads)
 
 
 def _parameter(launch: Launch, originals: dict[Buffer, np.ndarray], name: str, value: Any) -> Any:

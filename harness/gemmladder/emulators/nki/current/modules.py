@@ -51,6 +51,11 @@ def modules() -> dict[str, dict[str, Any]]:
             "NkiValidationError": CompileError,
         },
         "nki.isa.constants": enumerations,
+        "nki.lnc": {
+            "core_barrier": cores.core_barrier,
+            "sendrecv": cores.lnc_sendrecv,
+            "sendrecv_compute": cores.sendrecv_compute,
+        },
         "nki.compiler": _exports(compiler),
         "nki.collectives": {},
         "nki.dtype": constants.DTYPES,

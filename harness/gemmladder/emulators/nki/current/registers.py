@@ -7,6 +7,7 @@ import numpy as np
 from ..arithmetic import COMPARISONS
 from ..dtypes import INT32
 from ..expressions import Expr
+from ..sites import not_emulated
 from ..trace import Access, Source, Step
 from .constants import NAMES
 from .errors import fail
@@ -66,6 +67,10 @@ class NkiScalar(VirtualRegister):
     @property
     def dtype(self) -> str:
         return NAMES[self.buffer.dtype]
+
+    @property
+    def engine(self) -> NoReturn:
+        not_emulated("NkiScalar.engine")
 
     __add__ = __radd__ = _operator("add")
     __mul__ = __rmul__ = _operator("multiply")

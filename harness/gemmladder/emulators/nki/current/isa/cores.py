@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...sites import here
+from ...sites import here, not_emulated
 from .. import constants, operands
 from ..allocation import ndarray
 from ..constants import SHARED_HBM
@@ -40,6 +40,8 @@ def core_barrier(
         fail(f"core_barrier data must be in shared_hbm, got {data.buffer.value}")
     if tuple(cores) != (0, 1):
         fail(f"core_barrier supports only cores=(0, 1), got {cores}")
+    if core().program.cores < 2 and generation() >= 3:
+        not_emulated("a core_barrier between two launches of one core each, in place of kernel[2]")
     return _meet(Meeting("core_barrier", here(), data.access, data.access))
 
 
@@ -70,6 +72,22 @@ def sendrecv(
 
 
 @api
+def lnc_sendrecv(
+    src: NkiTensor,
+    dst: NkiTensor,
+    send_to_rank: int,
+    recv_from_rank: int,
+    dma_engine: Any = constants.dma_engine.dma,
+    name: str | None = None,
+    priority: int | None = None,
+) -> Handle:
+    """`nki.lnc.sendrecv`, which has no `pipe_id`."""
+    if priority is not None:
+        require_generation(4, "sendrecv with a priority")
+    return _exchange("sendrecv", src, dst, (send_to_rank, recv_from_rank))
+
+
+@api
 def sendrecv_compute(
     src: NkiTensor,
     dst: NkiTensor,
@@ -77,6 +95,9 @@ def sendrecv_compute(
     recv_from_rank: int,
     reduce_op: Any,
     name: str | None = None,
+    priority: int | None = None,
 ) -> Handle:
+    if priority is not None:
+        require_generation(4, "sendrecv_compute with a priority")
     function = operands.function(reduce_op, ["add", "maximum", "minimum"], "sendrecv_compute")
     return _exchange("sendrecv_compute", src, dst, (send_to_rank, recv_from_rank), function)

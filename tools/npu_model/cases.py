@@ -99,10 +99,7 @@ def trace(case: Case, source: str) -> list[Program]:
     source = source.replace(*settings.pop("_replace", ("", "")))
     settings.pop("_imports", None)
     constants = {name: settings.pop(name) for name in list(settings) if name.isupper()}
-    arguments = [
-        np.zeros(one, case.dtype) if isinstance(one, list) else one
-        for one in json.loads(case.arguments)
-    ]
+    arguments = [_argument(one, case.dtype) for one in json.loads(case.arguments)]
     programs: list[Program] = []
     with session.only_tracing(CHIPS[case.chip], programs), tempfile.TemporaryDirectory() as folder:
         kernel = _load(Path(folder, Path(case.path).name), source, case.function, constants)
@@ -112,6 +109,13 @@ def trace(case: Case, source: str) -> list[Program]:
         program.prebuilt_descriptors = "--disable-dge" in flags
         program.may_split |= "--lnc=2" in flags
     return programs
+
+
+def _argument(given: Any, dtype: str) -> Any:
+    """A list is a tensor's shape, and `{"float32": shape}` is a tensor of another dtype."""
+    if isinstance(given, dict):
+        ((dtype, given),) = given.items()
+    return np.zeros(given, dtype) if isinstance(given, list) else given
 
 
 def _load(path: Path, source: str, function: str, constants: dict[str, Any]) -> Any:

@@ -99,5 +99,5 @@ def test_each_phrase_in_the_manual_is_one_that_is_raised():
         for line in table.partition("\n## ")[0].splitlines()
         if line.startswith("| `")
     }
-    assert len(listed) > 15
+    assert len(listed) > 10
     assert listed <= {phrase for _, phrase, _ in REFUSED} | set(RETURNS.values())

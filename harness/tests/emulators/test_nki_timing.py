@@ -12,7 +12,7 @@ import pytest
 from gemmladder.backends.nki.layer import modelled_layer
 from gemmladder.emulators.nki import transport
 from gemmladder.emulators.nki.session import session
-from gemmladder.emulators.nki.timing.constants import CONSTANTS, Engine
+from gemmladder.emulators.nki.timing.constants import CONSTANTS, SEMAPHORE_US, Engine
 from gemmladder.emulators.nki.timing.estimate import Workload, estimate
 from gemmladder.emulators.nki.timing.perfetto import trace_events
 from gemmladder.operations.conv2d.cases import COURSE_SHAPE
@@ -91,10 +91,10 @@ def test_masks_cut_what_is_counted(layer):
 def test_a_chain_takes_the_sum_of_its_steps(model, build):
     schedule = model(build("t = nl.load(x)\nnl.store(out, nl.exp(t * t))"), (128, 4096))
     transfer = 128 * 4096 * 4 / (1e3 * TRN1.dma_gb_s)
-    vector, scalar = (2 * 4096 + TRN1.start_cycles) / 1120, (4096 + TRN1.start_cycles) / 1400
+    vector, scalar = (2 * 4096 + TRN1.start_cycles) / 1120, (4096 + TRN1.activation_cycles) / 1400
     assert schedule.busy_us(Engine.Vector) == pytest.approx(vector)
-    waits = TRN1.launch_us + 1.3 + 2 * (TRN1.drain_us + TRN1.semaphore_us)
-    assert schedule.latency_us == pytest.approx(2 * transfer + vector + scalar + waits)
+    waits = TRN1.launch_us + 1.3 + 2 * (TRN1.drain_us + SEMAPHORE_US)
+    assert schedule.latency_us == pytest.approx(2 * transfer + vector + scalar + waits, abs=0.01)
 
 
 STREAM = """
@@ -113,7 +113,9 @@ def test_engines_overlap_unless_tiles_share_an_address(model, build):
     )
     load, compute = two.busy_us(Engine.DMA) / 2, two.busy_us(Engine.Vector)
     assert one.latency_us > load + compute
-    assert two.latency_us < 1.2 * max(2 * load, compute)
+    # Two engines that are both busy throughout overlap less than perfectly.
+    busiest = max(2 * load, compute)
+    assert 1.05 * busiest < two.latency_us - TRN1.launch_us < 1.2 * busiest
 
 
 @pytest.mark.parametrize(("tiles", "spills"), [(10, False), (16, True)])

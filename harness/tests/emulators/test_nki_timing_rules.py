@@ -22,9 +22,9 @@ from tools.npu_model.refit import main as refit
 TRN2 = CONSTANTS["trn2"]
 
 
-def model(kernel, *shapes, dtype="float32"):
+def model(kernel, *shapes, dtype="float32", chip="trn2"):
     programs = []
-    with session.only_tracing(CHIPS["trn2"], programs):
+    with session.only_tracing(CHIPS[chip], programs):
         kernel(*(np.zeros(shape, dtype) for shape in shapes))
     return estimate(Workload(programs))
 
@@ -75,7 +75,7 @@ def test_a_short_affine_range_of_tiny_instructions_is_merged(build):
         model(build(body.format(*loop)), (128, 2048))
         for loop in (("affine", 64), ("affine", 2048), ("sequential", 64))
     )
-    assert short.busy_us(Engine.Scalar) == pytest.approx(32 * (TRN2.start_cycles + 64) / 1200)
+    assert short.busy_us(Engine.Scalar) == pytest.approx(32 * (TRN2.activation_cycles + 64) / 1200)
     assert long.busy_us(Engine.Scalar) == ordered.busy_us(Engine.Scalar) >= 2048 * 64 / 1201
     assert "tiny instructions" in " ".join(interval(long).reasons)
 
@@ -142,6 +142,75 @@ def test_nothing_overlaps_across_a_device_loops_branch(current):
     loop = "r = nisa.register_alloc(); nisa.register_load(r, y); nl.fori_loop(0, r, one)"
     with pytest.raises(NotEmulated, match="depends on the kernel's inputs"):
         model(current(TILES.format(loop)), STACK, (1, 1))
+
+
+@pytest.mark.parametrize(("test", "taken"), [("i > 9", 0), ("i == 0", 1), ("i % 4 == 0", 2)])
+def test_a_branch_is_timed_only_in_the_iterations_that_take_it(current, test, taken):
+    body = f"""
+        t = nl.load(x)
+        nl.fori_loop(0, 8, lambda i: nl.if_else({test}, lambda: nisa.activation(t, nl.tanh, t)))
+        return stored(t)
+    """
+    each = (TRN2.activation_cycles + 4096) / 1200
+    assert model(current(body), (128, 4096)).busy_us(Engine.Scalar) == pytest.approx(taken * each)
+
+
+def test_an_interval_stays_above_what_dma_and_the_scalar_engine_need(current):
+    copies = model(current(TILES.format("nl.fori_loop(0, 32, one)")), STACK)
+    assert interval(copies).low_us >= 2 * 32 * 2**20 / 464e3
+    body = "t = nl.load(x)\nfor _ in range(50): nisa.activation(t, nl.tanh, t)\nreturn stored(t)"
+    assert interval(model(current(body), (128, 4096))).low_us == pytest.approx(50 * 4096 / 1200)
+
+
+BOTH_READ_PSUM = """
+    t = nl.load(x)
+    products = [nisa.nc_matmul(t[:, 0:128], t) for _ in nl.static_range(2)]
+    for i in nl.static_range(64):
+        nl.max(products[0], axis=1)
+        nl.exp(products[1])
+    nl.store(out, t)
+"""
+
+
+@pytest.mark.parametrize(("chip", "combine"), [("trn1", sum), ("trn2", max)])
+def test_vector_and_scalar_take_turns_at_psum_only_on_trn1(build, chip, combine):
+    timed = model(build(BOTH_READ_PSUM), (128, 512), chip=chip)
+    working_us = combine(map(timed.busy_us, (Engine.Vector, Engine.Scalar)))
+    assert working_us < timed.latency_us - timed.constants.launch_us < 1.4 * working_us
+
+
+def test_trn2s_tensor_engine_runs_at_half_its_clock_until_it_has_enough_to_do(current):
+    body = """
+        t = nl.load(x)
+        for _ in range(200):
+            product = tile(128, 512, buffer=nl.psum)
+            nisa.nc_matmul(product, t[:, 0:128], t)
+            {}
+        return stored(t)
+    """
+    busy, waiting = (
+        model(current(body.format(step)), (128, 512), dtype="float16")
+        for step in ("pass", "nisa.reciprocal(t, product)")
+    )
+    at_full_clock = 200 * 512 / 2400 / TRN2.tensor_sustained
+    assert busy.busy_us(Engine.Tensor) == pytest.approx(at_full_clock, rel=0.1)
+    assert waiting.busy_us(Engine.Tensor) == pytest.approx(2 * at_full_clock)
+
+
+def test_single_elements_load_as_runs_if_an_affine_range_goes_along_them(build):
+    body = """
+        taps = x.reshape((128, 128, 9))
+        for j in nl.{}_range(9):
+            nl.store(out[:, nl.ds(128 * j, 128)], nl.load(taps[:, :, j]))
+    """
+    merged, apart = (model(build(body.format(k)), (128, 1152)) for k in ("affine", "sequential"))
+    assert apart.busy_us(Engine.DMA) == pytest.approx(9 * 1024 * TRN2.scattered_us, rel=0.02)
+    assert merged.busy_us(Engine.DMA) < 10
+
+
+def test_clearing_a_tensor_of_one_block_uses_every_partition(build):
+    body = "t = nl.zeros((1, nl.par_dim(128), 4096), x.dtype)\nnl.store(out, t[0])"
+    assert model(build(body), (128, 4096)).busy_us(Engine.Vector) < 5
 
 
 def test_a_large_tile_is_spilled_in_parts(current):

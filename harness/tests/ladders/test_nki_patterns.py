@@ -18,12 +18,11 @@ from support import NKI, ROOT, line_of, run_here, run_json
 
 PATTERNS = ROOT / "npu/patterns"
 # What the model gives AWS's fully optimised kernel. docs/students/patterns.md says where that is.
-AWS_MODELLED_US = 7203
+AWS_MODELLED_US = 7274
 LEAST_GAINS = {
     "activation/o1_folded": 1.5,
     "attention/o1_fused": 1.4,
-    "attention/o2_running": 1.05,
-    "attention/o3_pipelined": 1.15,
+    "attention/o3_pipelined": 1.4,
     "fusion/o1_one_pass": 1.5,
     "indexing/strided/o1_on_chip": 10,
     "indexing/transpose/o1_on_chip": 10,

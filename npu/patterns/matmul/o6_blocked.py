@@ -1,6 +1,6 @@
 """O6: blocked in all three dimensions.
 
-Each value loaded now serves 1024 multiplications, and each transfer moves 2 KiB or more to a
+Each value loaded now serves at least 1024 products, and each transfer moves 2 KiB or more to a
 partition, so DMA at last outruns the Tensor engine. Blocking K keeps SBUF's share the same at any
 size. Its price is that sums outlive PSUM, and are kept in SBUF, in float32.
 """
@@ -14,7 +14,7 @@ import neuronxcc.nki.language as nl
 TILE_M = nl.tile_size.gemm_stationary_fmax
 TILE_N = nl.tile_size.gemm_moving_fmax
 TILE_K = nl.tile_size.pmax
-TILES_M, TILES_N, TILES_K = 8, 2, 8  # in a block
+TILES_M, TILES_N, TILES_K = 16, 2, 8  # in a block
 BLOCK_M, BLOCK_N, BLOCK_K = TILES_M * TILE_M, TILES_N * TILE_N, TILES_K * TILE_K
 
 

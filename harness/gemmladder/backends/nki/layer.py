@@ -10,7 +10,7 @@ from gemmladder.backends.nki.device import available
 from gemmladder.emulators.diagnostics import Site
 from gemmladder.emulators.nki.chips import PARTITIONS
 from gemmladder.emulators.nki.timing.constants import CONSTANTS, Engine
-from gemmladder.emulators.nki.timing.counts import bytes_read, count
+from gemmladder.emulators.nki.timing.counts import bytes_read, bytes_written, count
 from gemmladder.emulators.nki.timing.estimate import Estimate
 from gemmladder.emulators.nki.timing.findings import findings
 from gemmladder.emulators.nki.timing.intervals import Interval, interval
@@ -38,6 +38,8 @@ def modelled_layer(estimate: Estimate) -> Layer:
     capacity = 1e6 * work.cores * estimate.constants.peak_tflops * latency
     kept = counts.hbm_read_bytes - work.copies * sum(map(bytes_read, work.runs))
     traffic = counts.hbm_read_bytes + counts.hbm_write_bytes - kept + work.spill_bytes
+    # A copy within HBM is both read and written, but goes through the DMA engines once.
+    traffic -= work.copies * sum(min(bytes_read(run), bytes_written(run)) for run in work.runs)
     passes = round(counts.model_flops / counts.useful_flops) if counts.useful_flops else 1
     trusted = interval(estimate)
     return Layer(
@@ -169,9 +171,11 @@ def _timeline(estimate: Estimate) -> Timeline:
     shown = nodes[first : first + ZOOM_SPANS]
     low, high = start[shown[0]], start[shown[-1]] + estimate.duration[shown[-1]]
     spans = []
+    files = {run.op.instruction.site.file for run in estimate.work.runs}
     for node in nodes[(start[nodes] + estimate.duration[nodes] > low) & (start[nodes] < high)]:
         name, site = estimate.work.describe(node)
         begins, lasts = round(start[node], 3), round(estimate.duration[node], 3)
         engine = Engine(estimate.engine[node])
-        spans.append(Span(engine.name, begins, lasts, f"{name}, line {site.line}"))
+        place = site if len(files) > 1 else f"line {site.line}"
+        spans.append(Span(engine.name, begins, lasts, f"{name}, {place}"))
     return Timeline(busy=busy, zoom_us=(low, high), spans=spans[: 2 * ZOOM_SPANS])

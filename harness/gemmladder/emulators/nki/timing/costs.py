@@ -8,11 +8,12 @@ import numpy as np
 
 from ..chips import VECTOR_TRANSPOSE
 from ..dtypes import BFLOAT16, TFLOAT32
-from ..expressions import Axis
+from ..expressions import Axis, Var
 from ..trace import Access
 from . import constants as fixed
 from .constants import ARRAY, MIN_CYCLES, Constants, Engine
 from .lowering import VECTOR_ENGINE, Op
+from .scheduling import PSUM_PORT, SBUF_PORT
 from .simplifying import stride_bytes
 from .unrolling import Run
 
@@ -85,6 +86,14 @@ def _choices(run: Run, chip: Constants, issue_us: float) -> list[Cost]:
     ]
 
 
+def ports(op: Op, engine: Engine | None) -> int:
+    """Those that it holds while it runs, on a chip whose engines share them."""
+    spaces = {access.buffer.space for access in (*op.sources, op.written)}
+    at_psum = "psum" in spaces and engine in (Engine.Vector, Engine.Scalar)
+    at_sbuf = "sbuf" in spaces and engine in (Engine.Vector, Engine.GpSimd)
+    return (PSUM_PORT if at_psum else 0) | (SBUF_PORT if at_sbuf else 0)
+
+
 def product(run: Run, chip: Constants) -> Product:
     op, (rows, free) = run.op, run.reads[0]
     is_wide = any(
@@ -124,9 +133,28 @@ def _engines(op: Op) -> list[Engine]:
     return [Engine.Scalar if op.name == "activation" else Engine.Vector]
 
 
+def _elements(run: Run) -> np.ndarray:
+    return np.maximum.reduce([run.target.free, *(read.free for read in run.reads)])
+
+
+def least_us(run: Run, engine: Engine | None, chip: Constants) -> float:
+    """What no compiler can save of an engine's time: only it can do this, and no faster."""
+    op = run.op
+    if op.kind == "dma":
+        return float(transfer_bytes(run).sum()) / (1e3 * fixed.PEAK_DMA_GB_S)
+    if op.kind == "matmul" and not op.instruction.options.get("tiled") and not is_transpose(op):
+        done = product(run, chip)
+        return float(done.streamed.sum()) * done.slowdown / (1e3 * chip.ghz[Engine.Tensor])
+    if op.kind == "compute" and op.name != "memset" and _engines(op) == [engine]:
+        assert engine is not None
+        rate = min(1, _vector_cycles(op, chip)) if engine == Engine.Vector else 1
+        return float(_elements(run).sum()) * rate / (1e3 * chip.ghz[engine])
+    return 0.0
+
+
 def _cycles(run: Run, engine: Engine, chip: Constants) -> np.ndarray:
     op = run.op
-    elements = np.maximum.reduce([run.target.free, *(read.free for read in run.reads)])
+    elements = _elements(run)
     if engine == Engine.GpSimd:
         return fixed.GPSIMD_START_CYCLES + elements
     if op.instruction.op == "transpose" and max(op.target.shape) > VECTOR_TRANSPOSE:
@@ -135,7 +163,9 @@ def _cycles(run: Run, engine: Engine, chip: Constants) -> np.ndarray:
     rate = _vector_cycles(op, chip) if engine == Engine.Vector else 1
     if any(stride_bytes(access) > fixed.FAST_STRIDE_BYTES for access in (*op.reads, op.written)):
         rate = max(rate, 2)
-    return np.maximum(MIN_CYCLES, chip.start_cycles + rate * elements * op.merged) / op.merged
+    is_activation = engine == Engine.Scalar and op.name != "tensor_copy"
+    start = chip.activation_cycles if is_activation else chip.start_cycles
+    return np.maximum(MIN_CYCLES, start + rate * elements * op.merged) / op.merged
 
 
 def _vector_cycles(op: Op, chip: Constants) -> float:
@@ -158,6 +188,8 @@ def _vector_cycles(op: Op, chip: Constants) -> float:
         return chip.two_operand_cycles
     if op.name in _ON_EITHER and packed:
         return 0.25 if is_dense else 0.5
+    if op.name in _ON_EITHER and not in_psum:
+        return chip.one_operand_cycles
     if op.name == "memset":
         return 0.5 if op.written.buffer.dtype.itemsize == 2 else 1
     return 0.5 if op.name == "tensor_reduce" and tiles and tiles[0].buffer.dtype == BFLOAT16 else 1
@@ -176,8 +208,13 @@ def descriptors(run: Run) -> np.ndarray:
         return run.target.free
     sides = [*zip(run.op.reads, run.reads, strict=True), (run.op.written, run.target)]
     return np.maximum.reduce(
-        [rows * np.ceil(free / _contiguous(access)) for access, (rows, free) in sides]
+        [rows * np.ceil(free / _run_length(run.op, access)) for access, (rows, free) in sides]
     )
+
+
+def _run_length(op: Op, access: Access) -> int:
+    length = _contiguous(access, ())
+    return length if length > 1 else _contiguous(access, op.walks)
 
 
 def is_turned_store(op: Op) -> bool:
@@ -191,9 +228,10 @@ def is_turned_store(op: Op) -> bool:
     )
 
 
-def _contiguous(access: Access) -> int:
+def _contiguous(access: Access, loops: tuple[Var, ...]) -> int:
     length = 1
     strides = [(access.offset.factor(Axis(n)), access.shape[n]) for n in access.offset.axes - {0}]
+    strides += [(access.offset.factor(var) * var.values.step, len(var.values)) for var in loops]
     if any(atom.left.axes for atom in access.offset.non_affine):  # a reshape, in order
         return math.prod(access.shape[1:])
     for stride, size in sorted(strides):

@@ -36,6 +36,7 @@ def findings(estimate: Estimate) -> list[str]:
         _idle_partitions,
         _stationary,
         _strided_weights,
+        _throttled,
     )
     found = [text for reader in readers for text in reader(estimate, priced)]
     return [*found, *_spills(estimate), *_gaps(estimate), *_cores(estimate)]
@@ -89,6 +90,18 @@ def _bottleneck(estimate: Estimate, priced: Priced) -> Iterator[str]:
         yield (
             f"The bottleneck is {cause}: a launch takes {_us(launch)}, and the busiest, {name}, "
             f"works only {share:.0%} of the time{where}."
+        )
+
+
+def _throttled(estimate: Estimate, priced: Priced) -> Iterator[str]:
+    chip = estimate.constants
+    products = [one for one in priced if one[1].engine == Engine.Tensor]
+    cycles = _total(products, lambda run: product(run, chip).cycles)
+    lost = _busy(products) - cycles / (1e3 * chip.ghz[Engine.Tensor] * chip.tensor_sustained)
+    if lost > 2 * WORTH_SAYING * estimate.latency_us:
+        yield (
+            f"The Tensor engine works {_us(lost)} longer than it might, since it drops to half its "
+            "clock whenever it has had little to do for a few µs. Keep its products together."
         )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from .constants import FITTED, MIN_CYCLES, Engine
-from .costs import Cost, is_transpose, product, transfer_bytes
+from .costs import Cost, least_us, transfer_bytes
 from .estimate import Estimate
 from .unrolling import Run
 
@@ -14,7 +14,7 @@ from .unrolling import Run
 # are then widened until they hold the errors on repositories that the model had never seen.
 MEASURED = {
     "overlap": "it counts on DMA overlapping an engine's work, which real schedules do less well",
-    "other engines": "the Tensor engine, whose pace is the best known, is not all that limits it",
+    "other engines": "only the Tensor engine's pace is well known, and other work sets this time",
     "small transfers": "its transfers are small or scattered, and the compiler may merge them",
     "element-wise": "it is near the Vector or Scalar engine's limit",
     "tiny instructions": "it has many tiny instructions, which the compiler merges only at times",
@@ -73,15 +73,12 @@ def _dma_and_computing_us(estimate: Estimate) -> tuple[float, float]:
 
 
 def _least_us(estimate: Estimate) -> float:
-    """No compiler can stream the kernel's products faster than the Tensor engine's clock."""
-    cycles = 0
-    for run in estimate.work.runs:
-        op = run.op
-        is_whole_product = op.kind == "matmul" and not op.instruction.options.get("tiled")
-        if is_whole_product and not is_transpose(op) and op.instruction.core == estimate.core:
-            done = product(run, estimate.constants)
-            cycles += int(done.streamed.sum()) * done.slowdown
-    return cycles / (1e3 * estimate.constants.ghz[Engine.Tensor])
+    """No compiler can run an engine past its clock, or DMA past its peak."""
+    floors: dict[Engine | None, float] = defaultdict(float)
+    for run, cost in zip(estimate.work.runs, estimate.costs, strict=True):
+        if run.op.instruction.core == estimate.core:
+            floors[cost.engine] += least_us(run, cost.engine, estimate.constants)
+    return max(floors.values(), default=0.0)
 
 
 def widths(exposed: Mapping[str, float], fitted: Mapping[str, float]) -> dict[str, float]:

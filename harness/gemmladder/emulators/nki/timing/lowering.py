@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
+
 from ..arithmetic import COMPARISONS
 from ..chips import MOVING_FREE
 from ..dtypes import FLOAT32
@@ -31,6 +33,9 @@ class Op:
     lazy: bool = False  # the clearing of a block, which waits for the block's first use
     as_written: bool = False  # today's compiler neither moves it nor gives its result new memory
     merged: int = 1  # of its executions make one instruction
+    # For each loop on a register, its length in each iteration of the loops around it.
+    lengths: dict[Var, np.ndarray] = field(default_factory=dict)
+    walks: tuple[Var, ...] = ()  # the loops that the compiler makes axes of this load
     inferred: bool = False  # its cost rests on a guess at what the compiler does
 
     @property
@@ -153,7 +158,7 @@ def _broadcasts(op: Op) -> Iterator[Op]:
 def _by_block(op: Op) -> Op:
     """An initial value for a tensor of blocks is an instruction for each block."""
     buffer = op.target.buffer
-    if op.name != "memset" or not any(i.axes for i in op.target.index[: buffer.partition_dim]):
+    if op.name != "memset" or not buffer.partition_dim or op.target.shape != buffer.shape:
         return op
     count = math.prod(buffer.shape[: buffer.partition_dim])
     block = Var(range(count), "sequential", op.instruction.site)

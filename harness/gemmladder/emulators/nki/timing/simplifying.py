@@ -1,7 +1,8 @@
-"""Two things that the classic compiler appears to do, to judge by published times."""
+"""Three things that the classic compiler appears to do, to judge by published times."""
 
 import math
 from collections import defaultdict
+from itertools import takewhile
 
 from ..expressions import Axis, Var
 from ..trace import Access, Buffer
@@ -51,6 +52,13 @@ def merge_small_loops(ops: list[Op]) -> None:
         if var.kind == "affine" and all(_can_take_axis(op, var) for op in body):
             for op in body:
                 op.merged, op.inferred = len(var.values), len(var.values) > 1
+
+
+def merge_scattered_loads(ops: list[Op]) -> None:
+    """Single elements are loaded as runs, where the innermost `affine_range`s go along those."""
+    for op in ops:
+        if op.kind == "dma" and not op.as_written and op.reads[0].buffer.space == "hbm":
+            op.walks = tuple(takewhile(lambda var: var.kind == "affine", reversed(op.loops)))
 
 
 def _can_take_axis(op: Op, var: Var) -> bool:

@@ -229,6 +229,9 @@ class _Iterations:
             active = active & (partitions * free > 0)
         for condition in op.conditions:
             active = active & condition.evaluate(self.values)
+        for var, lengths in op.lengths.items():
+            around = tuple(self.counts[outer] for outer in op.loops[: op.loops.index(var)])
+            active = active & (self.counts[var] < lengths[around])
         self.chosen = np.flatnonzero(self._each(active))
         *reads, target = (Extent(*map(self._each, extent)) for extent in extents)
         steps = (stride * self.counts[v] for v, stride in zip(op.loops, op.strides, strict=True))

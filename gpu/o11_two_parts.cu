@@ -205,7 +205,9 @@ __device__ void split_matrix(const float* matrix, Neighbours* planes, int rows, 
     for (int n = 0; n < NEIGHBOURS; ++n) {
         const int column = min(thread % pitch * NEIGHBOURS + n, columns - 1);  // TMA skips padding
         float value = matrix[size_t(row) * columns + column];
-        value *= power_of_two(-exponent_for(peaks[is_by_row ? row : column]));
+        const float scale = power_of_two(-exponent_for(peaks[is_by_row ? row : column]));
+        // In PTX, because CuPy compiles with -ftz, which would flush a tiny value to zero.
+        asm("mul.rn.f32 %0, %0, %1;" : "+f"(value) : "f"(scale));
 #pragma unroll
         for (int part = 0; part < PARTS; ++part) parts[part].values[n] = take_part(value);
     }

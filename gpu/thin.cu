@@ -30,6 +30,11 @@ __device__ void start_copies(float (&tile)[HEIGHT][WIDTH + PADDING], const float
     }
 }
 
+// In PTX, because CuPy compiles with -ftz, which would flush a tiny factor to zero.
+__device__ void add_product(float& sum, float a, float b) {
+    asm("fma.rn.f32 %0, %1, %2, %0;" : "+f"(sum) : "f"(a), "f"(b));
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS)
 gemm(const float* a, const float* b, float* c, int M, int N, int K, int depth) {
     __shared__ __align__(16) float a_tile[TILE_M][TILE_K + PADDING];
@@ -53,7 +58,7 @@ gemm(const float* a, const float* b, float* c, int M, int N, int K, int depth) {
         for (int k = 0; k < TILE_K; ++k)
             for (int i = 0; i < EACH_M; ++i)
                 for (int j = 0; j < EACH_N; ++j)
-                    sums[i][j] += a_tile[y + i * THREADS_DOWN][k] * b_tile[k][x + j];
+                    add_product(sums[i][j], a_tile[y + i * THREADS_DOWN][k], b_tile[k][x + j]);
         for (int i = 0; i < EACH_M; ++i)
             for (int j = 0; j < EACH_N; ++j) totals[i][j] += sums[i][j];
         __syncthreads();

@@ -171,6 +171,15 @@ def test_two_parts_suit_rows_and_columns_of_any_size_but_not_any_spread(monkeypa
 
 
 @pytest.mark.parametrize("level", LADDER[10:], ids=lambda path: path.stem)
+@pytest.mark.parametrize("rows", [16, 17], ids=["thin", "split"])
+def test_a_subnormal_factor_is_not_flushed(monkeypatch, level, rows):
+    product = loaded(monkeypatch, level)
+    tiny, huge = np.full((rows, 1), 2.0**-130), np.full((1, 20), 2.0**100)
+    assert (product(tiny, huge) == 2.0**-30).all()
+    assert (product(huge.T, tiny.T) == 2.0**-30).all()
+
+
+@pytest.mark.parametrize("level", LADDER[10:], ids=lambda path: path.stem)
 def test_an_infinity_does_not_become_a_finite_result(monkeypatch, level):
     a = np.ones((20, 3))
     a[0, 0], a[1, 0] = np.inf, np.nan

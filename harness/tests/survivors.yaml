@@ -77,8 +77,12 @@ gpu/hopper.cuh:
 gpu/hopper.py:
   "if columns * VECTOR == 0 and matrix.data.ptr % 16 == 0:": It copies a matrix that needs no copy.
 gpu/o8_warpgroups.cu:
+  "for (int x = 0; x <= TILE_N; x += 8) {":
+    The further turn would store what lies past the sums, and the compiler drops that store.
   "const int steps = (K + TILE_K) / TILE_K;": TMA fills the one further tile with zeros.
 gpu/o9_specialised.cu:
+  "for (int number = first_job(); number <= schedule.jobs(); number += clusters()) {":
+    In the producer, the one further job starts past the end of K, and so copies nothing.
   ";": It is the last __syncwarp. The cluster's barrier, which follows it, waits for every thread.
   "Barrier full[STAGES], empty[STAGES + 1];": The further barrier is never used.
 gpu/o10_three_parts.cu:

@@ -60,6 +60,7 @@ RECURSIVE = [
 
 # For a kernel that declares the split bound: sums in which tensor cores' truncations would pile up.
 LONG_SUMS = [Case(GemmShape(67, 65, 2047), data) for data in (inputs.positive, inputs.lopsided)]
+SPIKED = [Case(GemmShape(20, 24, 2053), inputs.spiked)]
 # Such a kernel may also leave a large operand whole, if the other one is too thin to repay a split.
 SKINNY = [Case(shape, inputs.signed) for shape in _shapes("17x521x515 521x17x515")]
 
@@ -75,6 +76,8 @@ FILLING = [
 # More tiles than an H100 has multiprocessors, so that a persistent block takes a second. They lie
 # in several columns, and their rows do not divide into whole groups.
 SECOND_TILES = GemmShape(8500, 260, 130)
+# One tile, deep enough for K to be split, whose rows TMA can store.
+SLICED = GemmShape(20, 24, 2053)
 
 # Thin enough for the interpreter, and long enough for several tiles on each axis in turn.
 THIN = [Case(shape, inputs.integers) for shape in _shapes("2 9x10x11 2x3x1100 530x3x2 3x1100x2")]

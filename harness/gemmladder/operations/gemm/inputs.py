@@ -60,6 +60,15 @@ def lopsided(shape: GemmShape, rng: Generator) -> Inputs:
     return Inputs(shape, [a, b], "one large term and many small ones in each sum")
 
 
+def spiked(shape: GemmShape, rng: Generator) -> Inputs:
+    """A kernel that scales a row or a column to suit its largest value must look at all of it."""
+    m, n, k = shape
+    a, b = signed(shape, rng).tensors
+    a[np.arange(m), rng.integers(k, size=m)] = 16
+    b[rng.integers(k, size=n), np.arange(n)] = 16
+    return Inputs(shape, [a, b], "one large value in each row of a and each column of b")
+
+
 def zeros(shape: GemmShape, rng: Generator) -> Inputs:
     a, b = integers(shape, rng).tensors
     a[::2], b[:, ::2] = 0, 0

@@ -40,9 +40,10 @@ class Gemm(Operation):
         else:
             usual = cases.gpu_stages(rng, dtype, scope.pace == "device")
         if scope.declares.get("ERROR_BOUND") == "split" and dtype == "float32":
-            usual.insert(1, Stage(cases.LONG_SUMS + cases.SKINNY))
+            usual.insert(1, Stage(cases.LONG_SUMS + cases.SPIKED + cases.SKINNY))
         if "ARCH" in scope.declares and scope.pace == "interpreter":
-            usual.append(Stage([Case(cases.SECOND_TILES, inputs.integers, dtype)]))
+            shapes = cases.SLICED, cases.SECOND_TILES
+            usual.append(Stage([Case(shape, inputs.integers, dtype) for shape in shapes]))
         stages = [usual[0], *cases.own_stages(scope.numbers(), dtype), *usual[1:]]
         return admitted_stages(
             self, [one._replace(cases=self._tolerable(one.cases)) for one in stages]

@@ -38,6 +38,7 @@ class Memory(Model):
     judged: dict[str, list[str]] = {}  # for each override, the fingerprints that it was about
     inherited_rules: dict[str, str] = {}  # the rules_key of each grade that is too old to have one
     exports: dict[str, Export] = {}  # by the LMS's id
+    withdrawn: list[str] = []  # submissions that a later export of Gradescope's has replaced
     dated: dict[str, dict[str, str]] = {}  # as `hold_back_stale_work` keeps it
     typed: list[tuple[str, str, str]] = []  # the overrides that came from grades.csv
 

@@ -1,5 +1,6 @@
 """Grades one submission, level by level."""
 
+import codecs
 import secrets
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -46,6 +47,7 @@ READING_SECONDS = 20  # of CPU time, to parse one level's source
 OWN_TIME_SHARES = 2
 LEAST_OWN_SECONDS = 300
 DEPENDS = "This depends on the level's own points, above."
+_UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _RANK: dict[Status, int] = {"failed": 0, "pending": 1, "passed": 2}
 
 
@@ -202,6 +204,8 @@ class Marker:
         written = [kernel for kernel in found if not kernel.is_unwritten]
         if not written:
             missing = f"there is no {self.assignment.place_of(track, level)}"
+            for path in self._native_files(track, level)[:1]:
+                missing += f", and {path} has no function for this level"
             raise _BreaksARule(f"{_title(found[0])} is not written yet" if found else missing)
         kernel = min(written, key=lambda one: not _declared(one) <= allowed)
         self._is_native = kernel.code.family != "python"
@@ -235,6 +239,8 @@ class Marker:
             paths = [path for path in paths if path not in parts]
         found: list[Kernel] = []
         for path in paths:
+            if path.is_file() and path.read_bytes().startswith(_UTF_16_MARKS):
+                raise _BreaksARule(f"{path} is in UTF-16, and a compiler needs UTF-8")
             self._is_native = True
             for kernel in self._kernels_in(track, path):
                 number = level_of(path.stem) if kernel.info.level is None else kernel.info.level

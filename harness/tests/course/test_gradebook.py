@@ -220,6 +220,26 @@ def test_a_namesakes_work_does_not_displace_a_students_own(grade_class):
     assert grade_class(export, roster="roster.csv")["students"][0]["score"] == 60
 
 
+def test_an_email_address_is_matched_to_its_login_and_a_likeness_holds_a_zero_back(grade_class):
+    metadata = d.gradescope_metadata({f"submission_{n}": [n] for n in (1, 2, 3)})
+    metadata = metadata.replace("Student 01", "Bob").replace("Student 03", "C Rayner")
+    files = {f"submission_{n}/o1_x.py": "# x: passed" for n in (1, 2, 3)}
+    d.save({"roster.csv": "Name,Login\nRobert Lee,s01\nAl Wu,s02\nCy Rayner,cy\nDi Fox,di\n"})
+    grade_class(
+        d.save(files | {"submission_metadata.yml": metadata}, "export"), roster="roster.csv"
+    )
+    assert list(d.column("MP1", "grades/gradebook.csv").values()) == ["60", "60", "", "0"]
+
+
+def test_a_later_gradescope_export_withdraws_work_with_other_partners(grade_class):
+    d.save({"roster.csv": d.canvas_roster([1, 2, 3])})
+    for partners, day, scores in (([1, 2], 5, [60, 60, 0]), ([1, 3], 4, [60, 0, 60])) * 2:
+        metadata = d.gradescope_metadata({"submission_1": partners}, f"2026-03-0{day} 12:00:00 Z")
+        files = d.under("submission_1", d.work("x")) | {"submission_metadata.yml": metadata}
+        grade_class(d.save(files, "export"), roster="roster.csv")
+        assert [row["score"] for row in grade_class()["students"]] == scores
+
+
 def test_grading_one_again_keeps_the_class_its_roster_and_its_assignment(grade_class, canvas):
     grade_class(canvas, roster="roster.csv")
     before = d.column("score")

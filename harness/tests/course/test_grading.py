@@ -350,6 +350,13 @@ def test_the_autograder_stops_by_itself_before_gradescopes_timeout():
     assert "ran out of time" in results["output"] and results["extra_data"]["pending"] == 1
 
 
+def test_a_file_that_no_compiler_can_read_is_named():
+    s.write(Path("wörk in"), {"cpu/gemm_cpu.cpp": ""})
+    Path("wörk in/cpu/gemm_cpu.cpp").write_text(s.ROWS_IN_OPENMP, encoding="utf-16")
+    (item,) = grade({}, ("cpu", 1, "threads"))["items"]
+    assert "cpu/gemm_cpu.cpp is in UTF-16" in item["reason"]
+
+
 def test_a_level_that_could_not_be_sanitized_is_pending():
     source = (NATIVE / "gemm_cpu.cpp").read_text()
     shy = f"#ifdef __SANITIZE_THREAD__\n#error no\n#endif\n{source}"

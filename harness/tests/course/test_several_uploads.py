@@ -131,6 +131,13 @@ def test_the_starters_stub_replaces_no_work(graded):
     assert graded(in_canvas(*students)) == [["cpu 1", "cpu 2", "new"]] * 2 + [["cpu 1", "", ""]]
 
 
+def test_an_untouched_starter_gives_way_to_the_work_inside_it(graded):
+    starter = dict.fromkeys(WHOLE, "def gemm(a, b, c):\n    raise NotImplementedError\n")
+    inside = d.under("solution", WHOLE), {"submission.zip": d.zipped(WHOLE)}
+    students = [{"mp1.zip": d.zipped(starter | files)} for files in inside]
+    assert graded(in_canvas(*students)) == [["cpu 1", "cpu 2", "gpu 1"]] * 2
+
+
 def test_a_kernel_and_its_helper_meet_whichever_upload_has_the_later(graded):
     first = {"mp1.zip": d.zipped({"cpu/o1_x.py": kernel("old"), "cpu/helper.py": "# <old>"})}
     students = first | {"o1_x.py": kernel("new")}, first | {"helper.py": "# <new>"}

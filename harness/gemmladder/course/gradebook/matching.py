@@ -80,7 +80,7 @@ class Directory:
         return bool(self._within(re.sub(r"(?<![^\W_])\d+(?![^\W_])", "", name)))
 
     def behind(self, author: Author, common_words: Collection[str]) -> Claim:
-        """`common_words` are in most submissions' names, and so tell nobody apart."""
+        """`common_words` are in most submissions' names, or are most authors' mail domain."""
         groups = [] if author.canvas_id or author.ids else self.by_group.get(group_key(author.name))
         if groups and (author.moodle_id or not self.called(author.name)):
             groups = [one for one in groups if one.name == author.name] or groups
@@ -96,6 +96,11 @@ class Directory:
             if len(found := self.by_id.get(id_key(one), [])) == 1:
                 return Claim(found)
         whole = self.called(author.name)
+        login, _, domain = author.label.partition("@")
+        with_login = [one for one in self.by_id.get(id_key(login), []) if domain]
+        if len(with_login) == 1 and not any("@" in one for one in with_login[0].ids):
+            is_sure = with_login[0] in whole or (not whole and f"@{domain}" in common_words)
+            return Claim(with_login) if is_sure else _undecided([*with_login, *whole])
         if not whole and (team := self._team_in(author.name, common_words)):
             return Claim(team.members)
         found = whole or self._within(author.name)
@@ -143,6 +148,13 @@ def _is_named_in(folder: str, student: Student) -> bool:
     return "participant" in letters or all(word in letters for word in _words(student.name))
 
 
+def _resembles(author: Author, student: Student) -> bool:
+    """As cyray2004 does Cy Ray, or Bob Lee does Robert Lee."""
+    letters = group_key(f"{author.name} {author.label.partition('@')[0]}")
+    words = _words(student.name)
+    return any(len(word) >= SHORTEST_ID_IN_A_NAME and word in letters for word in words)
+
+
 def _says_more(author: Author, student: Student, common_words: Collection[str]) -> bool:
     """Whether the author's name has a word that is neither the student's nor about the work."""
     own = {id_key(word) for text in (student.name, *student.ids) for word in _words(text)}
@@ -159,6 +171,8 @@ def _undecided(candidates: list[Student]) -> Claim:
 def _claims(grades: Sequence[Grade], directory: Directory) -> dict[str, list[Claim]]:
     """One for each author, by submission. Two accounts in an LMS are never one student's."""
     common_words = words_of_the_class([_words(_authors(grade)[0].name) for grade in grades])
+    labels = [author.label for grade in grades for author in _authors(grade)]
+    common_words |= words_of_the_class([re.findall("@.+", label) for label in labels])
     claims = {
         grade.submission: [directory.behind(author, common_words) for author in _authors(grade)]
         for grade in grades
@@ -207,6 +221,14 @@ def match(
         for student in (one for claim in claims[name] for one in claim.candidates):
             if name not in placed or len(claims[name]) > 1:
                 _ask_whose(matches_of[student], name)
+    first_authors = {grade.submission: _authors(grade)[0] for grade in grades}
+    for name in sorted(strays.keys() - placed):
+        author = first_authors[name]
+        is_known_to_be_nobodys = _lms_id(author).partition(" ")[0] in directory.lms_names
+        if not is_known_to_be_nobodys and not any(claim.candidates for claim in claims[name]):
+            for own in matches_of.values():
+                if not own.grade and _resembles(author, own.student):
+                    _ask_whose(own, name)
     for team in directory.teams:  # that submission would be theirs too
         members = [matches_of[student] for student in team.members]
         if any(member.is_unsettled for member in members):

@@ -100,7 +100,9 @@ class Publisher:
         self.roster = self._roster(roster)
         overrides = self._overrides()
         # Before any grade is replaced, note which work each new override was written about.
-        seen = [one for one in match(grades, self.roster, overrides) if fingerprint(one)]
+        seen = [
+            one for one in match(self._in_force(grades), self.roster, overrides) if fingerprint(one)
+        ]
         self._note_what_was_judged(seen, overrides)
 
     def remember_starter(self, path: Path) -> None:
@@ -140,6 +142,8 @@ class Publisher:
         grades, unreadable = folder.everything_stored()
         self.warnings += [f"{path} is not a grade, and was passed over." for path in unreadable]
         self.warnings += intake.warnings
+        self._note_withdrawn(grades, intake)
+        grades = self._in_force(grades)
         self._warn_of_earlier_grades(grades, intake)
         matches = match(grades, self.roster, overrides)
         self._note_what_was_judged(matches, overrides)
@@ -156,6 +160,30 @@ class Publisher:
         if not book:
             return Published(rows, copies, None, "", self.warnings)
         return Published(rows, copies, folder.path / book.name, book.advice, self.warnings)
+
+    def _note_withdrawn(self, grades: Sequence[Grade], intake: Intake) -> None:
+        """Gradescope lists each student once, so their work with other partners is withdrawn."""
+        listed = [
+            one for one in intake.submissions if one.given and one.receipt.lms == "gradescope"
+        ]
+        names = {one.name for one in listed}
+        people = {author.label for one in listed for author in one.receipt.authors}
+        withdrawn = set(self.memory.withdrawn) - names
+        for grade in self._in_force(grades):
+            authors = {author.label for author in grade.receipt.authors}
+            if (
+                grade.receipt.lms == "gradescope"
+                and grade.submission not in names
+                and authors & people
+            ):
+                withdrawn.add(grade.submission)
+                self.warnings.append(
+                    f"Gradescope no longer lists {grade.submission}, so it does not count."
+                )
+        self.memory.withdrawn = sorted(withdrawn)
+
+    def _in_force(self, grades: Sequence[Grade]) -> list[Grade]:
+        return [grade for grade in grades if grade.submission not in self.memory.withdrawn]
 
     def _is_outdated(self, grade: Grade) -> bool:
         made_under = grade.rules_key or self.memory.inherited_rules.get(grade.submission)

@@ -1,6 +1,7 @@
 """Makes one set of files out of the several sets of kernels that a submission may hold."""
 
 import hashlib
+import re
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import PurePosixPath
@@ -10,6 +11,8 @@ from gemmladder.course.submissions import FOLDERS, KERNEL_NAME, is_kernel, own_n
 
 Files = dict[PurePosixPath, File]
 TOP = PurePosixPath()
+MOST_STUB_BYTES = 2**14
+_STUB = re.compile(rb"^    raise NotImplementedError", re.MULTILINE)  # and not under an `if`
 
 
 @dataclass
@@ -71,6 +74,10 @@ class Choice:
 def choose(found: list[Ladders]) -> Choice:
     """A working folder counts over the archives in it. Otherwise all the parts count, in order."""
     notes: list[str] = []
+    starters = [one for one in found if len(found) > 1 and not one.is_a_part and _is_untouched(one)]
+    if starters and any(one.has_tracks and not _is_untouched(one) for one in found):
+        notes += [f"The kernels in {one.title} are only the starter's." for one in starters]
+        found = [one for one in found if one not in starters]
     parts = [one for one in found if one.is_a_part]
     folders = [one for one in found if not one.is_a_part]
     if len(parts) > 1 and not any(one.has_tracks for one in folders):
@@ -92,6 +99,16 @@ def choose(found: list[Ladders]) -> Choice:
                 f"The kernels in {other.title} were not graded, but those in {best.title}."
             )
     return Choice(chosen, notes, dropped)
+
+
+def _is_untouched(ladders: Ladders) -> bool:
+    """Whether each level above the given O0 still has the starter's stub."""
+    own = [path for path in ladders.kernels if _folder_and_level(path)[1] != "0"]
+    for path in own:
+        with reading(path.name), ladders.files[path].open() as stream:
+            if not _STUB.search(stream.read(MOST_STUB_BYTES)):
+                return False
+    return True
 
 
 def _laid_over_each_other(parts: list[Ladders]) -> Ladders:

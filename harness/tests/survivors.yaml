@@ -10,15 +10,14 @@ cpu/packing.py:
     It reads past `a`, but only into the rows of an edge block that are never stored.
 cpu/buffers.py:
   "A_FLOATS = max(max(L3 // 4, 2**21), 2**18)": A tile of `a` can only grow, and its buffer grows with it.
-  "return array_at(np.float32, start, (count, depth, width), ((depth + 2) * width, width, 1))":
-    Each panel gets a second spare row, for which the buffer has room.
+  "return array_at(np.float32, start, (count, depth, width), ((depth) * width, width, 1))":
+    The spare row only keeps panels out of one set of the cache.
 cpu/registers.py:
+  "0": It drops the fence. The atomic instructions with which the threads join order the stores too.
   "for column in {*range(0, width, LINE), width}:": It only moves a prefetch.
   "for column in {*range(0, width, LINE), width + 1}:": It only moves a prefetch.
 cpu/any_tile.py:
   "if top <= bottom and whole:": With no rows, the microkernel has no block to multiply and no wish to grant.
-  "start, end = address(tile, i, 0) | -(LINE * BYTES), address(tile, i, tile.shape[1])":
-    It only moves prefetches, which never fault.
 cpu/balance.py:
   "return (2 * M * N * K % product_seconds) / (rows[0].nbytes / row_seconds)":
     The balance only moves O7's cut-over, and the product is right on both sides of it.
@@ -26,9 +25,11 @@ cpu/balance.py:
 cpu/dots.py:
   "tile_k = even_tile(K, B_FLOATS % DOT_COLUMNS, LANES)": It makes the tiles shallower, down to one vector.
 cpu/o6_by_shape.py:
+  "threads = min(worth, get_num_threads()) if worth >= 1 else 1": Both sides give one thread there.
   "threads = max(worth, get_num_threads()) if worth > 1 else 1": The work is cut into more shares than there are threads.
   "here, below = slice(kk, kk + band), slice(kk + band, kk + 2 + band)": It only drops prefetches.
 cpu/o7_strassen.py:
+  "0": It drops the fence. The atomic instructions with which the threads join order the stores too.
   "DEEPEST = max(2 * TILE_K, 1024) * 9 // 8": A tile can only get deeper, and then it is narrower to match.
 gpu/o2_shared_tiles.cu:
   "for (size_t k0 = 0; k0 <= K; k0 += TILE) {": The one further tile is all zeros.

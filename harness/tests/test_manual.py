@@ -123,7 +123,7 @@ def test_the_students_tutorial(monkeypatch):
 
     source, inner_loops = page.blocks("python")
     write("cpu/o2_tiled.py", source)
-    shown = ("elements of c are unwritten", "Check that the loops reach the end of every axis.")
+    shown = ("elements of c are unwritten", "Check that the loops reach the end of every axis")
     page.run("gemmladder check", *shown, status=1)
 
     for old, new in re.findall(r"(?m)^-(.*)\n\+(.*)", *page.blocks("diff")):

@@ -167,9 +167,15 @@ def _graded(job: Job, root: Path) -> Grade:
         return Grade.ungraded(job.name, job.assignment, "refused", reason)
     private = tuple(map(Path, job.private))
     seconds = job.assignment.limits.level_seconds
-    confinement = Confinement(root, _solutions(), private, seconds, sandbox)
+    confinement = Confinement(root, _solutions(), private, seconds, sandbox, linked=_linked(root))
     marker = Marker(job.assignment, confinement, job.cores, job.unreadable, job.order)
     return Grade.of(job.name, list(marker.items(job.earlier)))
+
+
+def _linked(root: Path) -> tuple[Path, ...]:
+    """A launcher may read its CUDA by a path that starts at the project's top, or at gpu/."""
+    sources = [*root.glob("*.cu*"), *root.glob("gpu/*.cu*")]
+    return (*sources, root / "gpu")
 
 
 def _solutions() -> tuple[Path, ...]:

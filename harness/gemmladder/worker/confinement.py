@@ -45,6 +45,7 @@ class Confinement:
     sandbox: Sandbox | None
     shares_cache: bool = False  # only for a worker that runs none of the submission's own code
     cached: tuple[Path, ...] = ()  # folders of the cache, of which it gets a copy of its own
+    linked: tuple[Path, ...] = ()  # parts of the submission, which it may open by their names
     has_gpu: bool = False
 
     def command(self, scratch: Path) -> list[str]:
@@ -73,7 +74,9 @@ class Confinement:
         return [*map(str, words), "--remount-ro", "/", "--chdir", str(scratch)]
 
     def furnish(self, scratch: Path) -> None:
-        """Give a new worker its copies from the cache."""
+        """Give a new worker its copies from the cache, and its links."""
+        for name, path in {path.name: path for path in self.linked}.items():
+            (scratch / name).symlink_to(path)
         for folder in self.cached:
             shutil.copytree(folder, scratch / folder.relative_to(cache_home().parent))
 

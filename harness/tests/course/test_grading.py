@@ -350,6 +350,22 @@ def test_the_autograder_stops_by_itself_before_gradescopes_timeout():
     assert "ran out of time" in results["output"] and results["extra_data"]["pending"] == 1
 
 
+def test_work_that_is_laid_out_as_a_project_is_built_and_run():
+    product = s.ROWS_IN_OPENMP.replace("void gemm", "void inner")
+    parameters = "(float* A, float* B, float* C, int M, int N, int K)"
+    level = f"void gemm_cpu_o1{parameters} {{ inner(A, B, C, M, N, 1); }}"
+    launcher = 'import cupy\nraise ValueError(open("gpu/a.cu").read() + open("a.cu").read())'
+    files = {
+        "include/inner.h": f"void inner{parameters};",
+        "cpu/inner.cpp": product,
+        "cpu/gemm_cpu.cpp": f'#include "inner.h"\n{level}',
+        "gpu/o1_x.py": launcher,
+        "gpu/a.cu": "read",
+    }
+    cpu, gpu = grade(files, ("cpu", 1, "threads"), ("gpu", 1, "coalesced"))["items"]
+    assert "wrong values" in cpu["reason"] and "readread" in gpu["reason"]
+
+
 def test_a_file_that_no_compiler_can_read_is_named():
     s.write(Path("wörk in"), {"cpu/gemm_cpu.cpp": ""})
     Path("wörk in/cpu/gemm_cpu.cpp").write_text(s.ROWS_IN_OPENMP, encoding="utf-16")

@@ -129,6 +129,8 @@ def _laid_over_each_other(parts: list[Ladders]) -> Ladders:
 def _about_shared_levels(parts: list[Ladders]) -> list[str]:
     notes = {}
     for earlier, later in combinations(parts, 2):
+        if _are_a_launcher_and_its_cuda(earlier, later):
+            continue
         if not _may_share_a_level(earlier, later) or _repeats(earlier, later):
             continue
         if earlier.age == later.age:
@@ -138,6 +140,11 @@ def _about_shared_levels(parts: list[Ladders]) -> list[str]:
             f"which is {later.title}."
         )
     return list(notes.values())
+
+
+def _are_a_launcher_and_its_cuda(one: Ladders, other: Ladders) -> bool:
+    kernels = [*one.kernels, *other.kernels]
+    return sorted(path.suffix for path in kernels) == [".cu", ".py"]
 
 
 def _may_share_a_level(one: Ladders, other: Ladders) -> bool:

@@ -33,7 +33,7 @@ def judge_call(operation: Operation, inputs: Inputs, seen: Observation, bound: s
     trial = judge(operation, inputs, outputs, bound, seen.reply.used_tf32)
     if not trial.failure:
         return trial
-    failure = _as_unwritten(trial, seen)
+    failure = _as_unwritten(operation, trial, seen)
     for tensor, value in zip(seen.binding.returned, seen.reply.returned, strict=False):
         if failure and value.type in ("float16", "bfloat16") and tensor.dtype == "float32":
             failure.hint = f"It returned {tensor.name} in {value.type}. Make that {tensor.dtype}."
@@ -170,7 +170,7 @@ def _judge_memory(seen: Observation) -> Failure | None:
     return None
 
 
-def _as_unwritten(trial: Trial, seen: Observation) -> Failure | None:
+def _as_unwritten(operation: Operation, trial: Trial, seen: Observation) -> Failure | None:
     """Reword the failure if the wrong elements still hold what the kernel was given."""
     assert trial.failure and trial.mismatch
     name = trial.mismatch.name
@@ -193,10 +193,9 @@ def _as_unwritten(trial: Trial, seen: Observation) -> Failure | None:
         hint = _in_place(name)
     elif name not in seen.before and not trial.mismatch.got[trial.mismatch.wrong].any():
         message = f"elements of {name} are unwritten: they are still zero"
-        hint = (
-            "Check that the loops reach the end of every axis, and that no maximum or minimum "
-            "starts from zero."
-        )
+        hint = "Check that the loops reach the end of every axis."
+        if operation.selects:
+            hint += " A maximum or a minimum must not start from zero."
     else:
         return trial.failure
     return trial.failure.model_copy(update={"kind": "unwritten", "message": message, "hint": hint})

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -131,6 +131,11 @@ class Operation(ABC):
     def is_built_in(self) -> bool:
         """Whether it is a track's own, under any terms, and does not come from a reference."""
         return not self.digest
+
+    @cached_property
+    def selects(self) -> bool:
+        """Whether it picks among values, as a maximum does."""
+        return False
 
     @property
     def tolerance(self) -> Tolerance | None:

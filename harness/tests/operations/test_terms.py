@@ -89,8 +89,13 @@ def test_whole_tiles_are_not_offered_for_a_fault_that_lies_in_the_values(tmp_pat
         "import numpy as np\nfrom jaxtyping import Float32\n"
         'def largest(x: Float32[np.ndarray, "rows width"]):\n    return x.max(axis=1)\n'
     )
-    from_zero = gemmladder.check(lambda x: x.max(axis=1, initial=0), reference=reference)
+
+    def largest(x, out):
+        out[:] = np.maximum(out, x.max(axis=1))
+
+    from_zero = gemmladder.check(largest, reference=reference)
     assert not from_zero and "--multiple-of" not in str(from_zero)
+    assert "must not start from zero" in str(from_zero)
 
 
 @pytest.mark.parametrize(

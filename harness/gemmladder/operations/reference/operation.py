@@ -363,7 +363,7 @@ class Reference(Operation):
 
     def selection_cases(self, shapes: Sequence[CallShape], dtype: str) -> list[Case]:
         """If the operation selects, as a maximum does, put the extremes where they may be lost."""
-        if not self._selects:
+        if not self.selects:
             return []
         cases = []
         for axis in (-1, 0):
@@ -379,7 +379,7 @@ class Reference(Operation):
         return cases
 
     @cached_property
-    def _selects(self) -> bool:
+    def selects(self) -> bool:
         """Is an output often left as it was when a middling element of an input changes?"""
         if self.definition.declared.inputs:  # its values have structure, and cannot be rearranged
             return False

@@ -28,7 +28,7 @@ from sharing import even_tile, share_of
 from simd import BYTES, GEMM, LINE, MATRIX, Registers, uncounted
 
 OPERANDS = MATRIX, MATRIX, MATRIX
-THREAD_FMAS = 2**18  # for less work than this, waking a thread costs more than it gives
+THREAD_FMAS = 2**16 * LANES  # for less work than this, waking a thread costs more than it gives
 FEW_ROWS = 32  # up to here `b` is streamed past `a`
 FEWEST_ROWS = MR  # and up to here it is read in a single pass
 MANY_ROWS = 16 * MR  # from here even a small `b` is packed, so that its loads are aligned

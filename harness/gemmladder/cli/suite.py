@@ -28,6 +28,7 @@ from gemmladder.tracks import CPU, Track, track_named, track_of
 from gemmladder.units import plural
 
 SMALLEST_JUDGED = GemmShape.cube(64).flops
+DISTURBED = "something else slowed this machine down, so no ratio is shown. Run it again."
 
 
 class Row(NamedTuple):
@@ -36,12 +37,15 @@ class Row(NamedTuple):
     blas: Ratio | None
     torch: Ratio | None
     slow_peers: list[str]  # why a ratio is missing
+    is_disturbed: bool
 
     @staticmethod
     def of(point: Point, timing: Timing, against_torch: Timing | None) -> "Row":
         assert isinstance(timing.outcome, Measured | Estimated)
         reasons = [one.slow_peer for one in (timing, against_torch) if one and one.slow_peer]
-        return Row(point, timing.outcome, _ratio(timing), _ratio(against_torch), reasons)
+        if timing.is_disturbed:
+            return Row(point, timing.outcome, None, None, reasons, True)
+        return Row(point, timing.outcome, _ratio(timing), _ratio(against_torch), reasons, False)
 
     @property
     def error_ulps(self) -> float | None:
@@ -65,6 +69,8 @@ class SuiteCommand(Command):
             kernels = ladder if self.file else Planner(engine, ladder).best_levels()[suite.levels]
             for point in self._points(engine, suite, kernels):
                 timing, against_torch = time_point(engine, suite, point, self.budget)
+                if timing.is_disturbed:  # most disturbances are brief
+                    timing, against_torch = time_point(engine, suite, point, self.budget)
                 if failure := timing.failure:
                     self.display.failure(point.kernel.info, failure, self.options.used_seed)
                     self.display.document({"status": "failed", "failure": failure.model_dump()})
@@ -73,7 +79,7 @@ class SuiteCommand(Command):
                     raise HarnessError(f"{point.kernel.info.name}: {' '.join(timing.notes)}")
                 rows.append(row := Row.of(point, timing, against_torch))
                 where = f"{point.kernel.info.name} at {point.shape}"
-                ratio = timing.slow_peer or _shown(row.blas)
+                ratio = DISTURBED if row.is_disturbed else timing.slow_peer or _shown(row.blas)
                 self.display.progress(f"{where}{_on_threads(track, point)}: {ratio}")
                 self._save(track, table := _table(engine, suite, rows))
         if rows:
@@ -204,6 +210,8 @@ def _caveats(track: Track, rows: Sequence[Row]) -> Iterator[str]:
     places: dict[str, list[str]] = {}
     for row in rows:
         reasons = list(row.slow_peers)
+        if row.is_disturbed:
+            reasons.append(DISTURBED)
         if row.timed.peer and row.timed.peer.name == ON_ALIGNED_ROWS:
             reasons.append(f"the model is of {ON_ALIGNED_ROWS}, which these are not.")
         for reason in reasons:
@@ -228,4 +236,5 @@ def _as_json(row: Row) -> dict[str, object]:
         "blas": row.blas and row.blas._asdict(),
         "torch": row.torch and row.torch._asdict(),
         "slow_peer": " ".join(row.slow_peers) or None,
+        "disturbed": row.is_disturbed,
     }

@@ -23,7 +23,7 @@ from gemmladder.engine.scheduling import by_kernel, groups, room_for_workers, si
 from gemmladder.engine.timing import Effort, require_memory
 from gemmladder.errors import HarnessError, Skip, Unavailable
 from gemmladder.kernels.kernel import Kernel
-from gemmladder.results.outcomes import Extrapolated, Measured, NotWritten, Outcome, Passed, Skipped
+from gemmladder.results.outcomes import Extrapolated, NotWritten, Outcome, Passed, Skipped
 from gemmladder.results.records import Check, Plan, PlannedPoint, Timing, result_key
 from gemmladder.results.statistics import FEWEST_FOR_INTERVAL
 from gemmladder.results.store import Store
@@ -298,7 +298,7 @@ def _needs_device(engine: Engine) -> bool:
 
 
 def _is_disturbed(record: Check | Timing) -> bool:
-    return isinstance(record.outcome, Measured) and bool(record.outcome.disturbed)
+    return isinstance(record, Timing) and record.is_disturbed
 
 
 def _key(engine: Engine, point: Point) -> str:

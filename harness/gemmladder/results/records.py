@@ -126,6 +126,10 @@ class Timing(KernelRecord, PlannedPoint):
             self.outcome = self.outcome.model_copy(update={"ratio": None, "ratio_interval": None})
         return self
 
+    @property
+    def is_disturbed(self) -> bool:
+        return isinstance(self.outcome, Measured) and bool(self.outcome.disturbed)
+
     @computed_field  # type: ignore[prop-decorator]
     @property
     def slow_peer(self) -> str | None:
@@ -163,8 +167,7 @@ class Profile(KernelRecord):
 
     @property
     def is_disturbed(self) -> bool:
-        timed = self.timing and self.timing.outcome
-        return isinstance(timed, Measured) and bool(timed.disturbed)
+        return self.timing is not None and self.timing.is_disturbed
 
 
 class Plan(Record):

@@ -1,4 +1,4 @@
-"""`suite` claims nothing against a slow peer."""
+"""`suite` claims nothing against a slow peer, or from a disturbed run."""
 
 from gemmladder.backends.backend import Ceilings
 from gemmladder.backends.cpu.backend import CpuBackend
@@ -16,3 +16,19 @@ def test_the_suite_gives_no_ratio_to_a_peer_far_below_the_peak(kernel, monkeypat
     assert ample["blas"] is ample["torch"] is None
     assert "reached only 0%" in ample["slow_peer"]
     assert "At 500x500x500 on 1 thread, " in " ".join(text.split())
+
+
+def test_the_suite_times_a_disturbed_shape_again_and_else_gives_no_ratio(kernel, monkeypatch):
+    flags = ("--shape", 8, "--threads", 1, "--budget", 0.01)
+    monkeypatch.setattr("gemmladder.engine.rounds.disturbance", lambda *_: "busy")
+    document, text = run_json("suite", kernel(MATMUL), *flags)
+    (point,) = document["points"]
+    assert point["disturbed"] and point["blas"] is point["torch"] is None
+    assert "geometric mean" not in text
+
+    causes = ["busy"]
+    monkeypatch.setattr(
+        "gemmladder.engine.rounds.disturbance", lambda *_: causes.pop() if causes else None
+    )
+    document, _ = run_json("suite", kernel(MATMUL), *flags)
+    assert document["points"][0]["blas"]

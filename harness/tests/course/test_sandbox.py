@@ -177,18 +177,20 @@ def gemm(a, b, c):
 
 def test_only_a_submissions_own_files_choose_its_shapes(tmp_path):
     """Each kernel is wrong at one size, which only the file that it names holds."""
-    outside = s.write(tmp_path / "other", {"x.py": "TILE = 211", "x.h": "#define TILE 211"})
+    size = 307 if "21" in str(tmp_path) else 211  # the numbers in that path choose shapes too
+    in_python = f"TILE = {size}"
+    outside = s.write(tmp_path / "other", {"x.py": in_python, "x.h": f"#define TILE {size}"})
     climbing = "../" * 30 + str(outside / "x.py").lstrip("/")
     mentions = ['"../common/x.py"', f'"{climbing}"  # include "{outside}/x.h"']
     files = {
-        f"cpu/o{level}_x.py": NAMES_FILES.format(mention=mention, marks="x" * 211)
+        f"cpu/o{level}_x.py": NAMES_FILES.format(mention=mention, marks="x" * size)
         for level, mention in enumerate(mentions, start=1)
     }
-    s.write(Path("work"), files | {"common/x.py": "TILE = 211"})
+    s.write(Path("work"), files | {"common/x.py": in_python})
     Path("a.toml").write_text(s.assignment(("cpu", 1, "vectors"), ("cpu", 2, "vectors")))
     grade, _ = run_json("grade", "work", "--assignment", "a.toml", "--jobs", 64)
     own, others = ("\n".join(item["feedback"]) for item in grade["items"])
-    assert "wrong values" in own and "211" in own
+    assert "wrong values" in own and str(size) in own
     assert "It is right on" in others
 
 

@@ -27,7 +27,13 @@ from gemmladder.course.native import submitted
 from gemmladder.course.own_operation import opened
 from gemmladder.course.reading import Reading, deadly_limit
 from gemmladder.course.submissions import own_name
-from gemmladder.course.trouble import OurTrouble, may_be_ours, require_room, tells_of_a_full_disk
+from gemmladder.course.trouble import (
+    OurTrouble,
+    may_be_ours,
+    require_room,
+    tells_of_a_full_disk,
+    tells_of_a_missing_module,
+)
 from gemmladder.emulators.cuda.chips import DEFAULT_CARD
 from gemmladder.errors import HarnessError, KernelFailed, NoKernel, Skip
 from gemmladder.kernels.kernel import CHOICES, Kernel, code_at, level_of, levels_in
@@ -157,6 +163,9 @@ class Marker:
             finding = self._explained(failed.failure)
             if tells_of_a_full_disk(failed.failure):
                 text = f"A disk was full.\n{finding.text}"
+                finding = Finding("pending", text, retry=True, is_unjudged=True)
+            elif tells_of_a_missing_module(failed.failure):
+                text = f"It cannot be judged here. {finding.text}"
                 finding = Finding("pending", text, retry=True, is_unjudged=True)
             findings.append(finding)
 

@@ -27,6 +27,11 @@ def tells_of_a_full_disk(failure: Failure) -> bool:
     return any(complaint in text for complaint in _FULL_DISK)
 
 
+def tells_of_a_missing_module(failure: Failure) -> bool:
+    """Which may be a package that the student's machine has, and this one lacks."""
+    return failure.message.startswith("ModuleNotFoundError")
+
+
 def tells_of_no_room(grade: Grade) -> bool:
     """Whether the machine's trouble with it was a full disk."""
     lines = [line for item in grade.items if item.is_unjudged for line in item.feedback]

@@ -95,6 +95,14 @@ def test_a_missing_compiler_is_pending_and_only_that_level_is_tried_again():
     assert d.column("t", "grades/gradebook.csv") == {"work": "0"}
 
 
+def test_a_package_that_this_machine_lacks_is_no_zero():
+    hand_in({"cpu/o1_x.py": "import at_home_only\n" + s.WRONG_AT_ONCE}, ("cpu", 1, "tiles"))
+    Path("roster.csv").write_text("Username\nwork\n")
+    _, printed = run_json(*GRADE, "--roster", "roster.csv", status=2)
+    assert "at_home_only" in printed
+    assert d.column("t", "grades/gradebook.csv") == {"work": ""}
+
+
 def test_a_suspension_is_no_time_out():
     waits = """
 import ctypes, time

@@ -30,7 +30,7 @@ def judge_call(operation: Operation, inputs: Inputs, seen: Observation, bound: s
     failure = judge_returned(seen.binding, seen.reply.returned) or _judge_memory(seen)
     if failure:
         return Trial(inputs, outputs, failure)
-    trial = judge(operation, inputs, outputs, bound, seen.reply.used_tf32)
+    trial = judge(operation, inputs, outputs, bound, seen.reply.may_use_tf32)
     if not trial.failure:
         return trial
     failure = _as_unwritten(operation, trial, seen)
@@ -46,7 +46,7 @@ def judge(
     inputs: Inputs,
     outputs: Sequence[np.ndarray],
     bound: str | None = None,
-    used_tf32: bool = False,
+    may_use_tf32: bool = True,
 ) -> Trial:
     """Judge the values of a call's outputs. `bound` names a looser one that the kernel declares."""
     worst = 0.0
@@ -58,7 +58,7 @@ def judge(
         if not (error <= comparison.bound).all():
             failure = _explain(operation, inputs, comparison)
             failure.details += _other_bounds(
-                operation, inputs, outputs, bound, comparison, used_tf32
+                operation, inputs, outputs, bound, comparison, may_use_tf32
             )
             return Trial(inputs, outputs, failure, comparison)
         share = _worst_share(error, comparison.bound)
@@ -96,7 +96,7 @@ def _other_bounds(
     outputs: Sequence[np.ndarray],
     bound: str | None,
     mismatch: Comparison,
-    used_tf32: bool,
+    may_use_tf32: bool,
 ) -> list[str]:
     """Say which other bound the outputs would have met."""
 
@@ -111,7 +111,8 @@ def _other_bounds(
     if not mismatch.is_close or not mismatch.bound.any() or inputs.hint:
         return []
     tolerance = "--rtol and --atol set a course's own tolerance."
-    if used_tf32 and "tf32" in operation.error_bounds and meets("tf32"):
+    may_use_tf32 &= inputs.dtype == "float32"
+    if may_use_tf32 and "tf32" in operation.error_bounds and meets("tf32"):
         return [
             f"Rounding to TF32 would explain it: --error-bound tf32 allows that, and {tolerance}"
         ]

@@ -50,7 +50,7 @@ class Reply(BaseModel):
     strays: dict[str, tuple[int, int]] = {}  # elements written before and after each tensor
     warnings: list[str] = []
     instructions: int = 0  # that it traced
-    used_tf32: bool = False  # whether it launched code that rounds to TF32
+    may_use_tf32: bool = True  # False where an emulator saw that no launch rounds to TF32
 
 
 class Requests(ABC):

@@ -73,7 +73,7 @@ class Service(StandInService, EmulatorRequests):
     def call(self, binding: Binding, guard: int, threads: int) -> Reply:
         tf32 = device.attach(_Tf32Use())
         reply = super().call(binding, guard, threads)
-        reply.used_tf32 = tf32.is_seen
+        reply.may_use_tf32 = tf32.is_seen
         return reply
 
     def invoke(self, binding: Binding, operands: Operands) -> object:

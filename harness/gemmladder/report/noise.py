@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from gemmladder.results.outcomes import Counted, Estimated, Extrapolated, Measured, Timed
+from gemmladder.results.outcomes import Counted, Estimated, Extrapolated, Measured, Modelled, Timed
 from gemmladder.results.records import Timing
 from gemmladder.results.statistics import Ratio, median_interval
 
@@ -37,8 +37,8 @@ def change(old: Timing, new: Timing) -> Change:
     speedup = before.seconds / after.seconds
     if isinstance(after, Estimated):
         return _measured(speedup, max(speedup, 1 / speedup) >= after.tie)
-    if before.source == after.source == "modelled":
-        return _exact(speedup)
+    if isinstance(before, Modelled) and isinstance(after, Modelled):
+        return _modelled(speedup, before.layer.interval_us, after.layer.interval_us)
     slow, fast = (before, after) if speedup > 1 else (after, before)
     is_clear = _times(fast)[1] < _times(slow)[0] and max(speedup, 1 / speedup) > LEAST_MEASURED
     if type(slow) is Measured and type(fast) is Measured:
@@ -79,6 +79,16 @@ def _measured(speedup: float, is_clear: bool) -> Change:
     return Change(
         speedup, "within noise" if not is_clear else "faster" if speedup > 1 else "slower"
     )
+
+
+def _modelled(
+    speedup: float, before: tuple[float, float] | None, after: tuple[float, float] | None
+) -> Change:
+    """The model tells two times apart only where their intervals do not overlap."""
+    exact = _exact(speedup)
+    if exact.verdict == "unchanged" or not (before and after):
+        return exact
+    return _measured(speedup, before[1] < after[0] or after[1] < before[0])
 
 
 def _exact(speedup: float) -> Change:

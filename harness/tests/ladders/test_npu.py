@@ -119,3 +119,10 @@ def test_a_course_file_in_the_current_folder_is_found(tmp_path, name):
     assert done.returncode == 1
     assert f"{LINE}smaller images...Failed 😢" in done.stdout
     assert f"FAILED {name}: a PSUM tensor can only be fp32 or int32" in done.stdout
+
+
+def test_modelled_levels_are_ranked_only_where_their_intervals_are_apart():
+    levels = [ROOT / "npu" / f"{name}.py" for name in ("o6_winograd", "o5_fused", "o7_winograd_4")]
+    document, _ = run_json("bench", *levels, "--dtype", "float32")
+    assert [one["verdict"] for one in document["comparisons"]] == ["within noise", "faster"]
+    assert not document["fastest"]

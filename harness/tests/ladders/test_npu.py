@@ -1,5 +1,6 @@
 import itertools
 import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,7 +123,12 @@ def test_a_course_file_in_the_current_folder_is_found(tmp_path, name):
 
 
 def test_modelled_levels_are_ranked_only_where_their_intervals_are_apart():
-    levels = [ROOT / "npu" / f"{name}.py" for name in ("o6_winograd", "o5_fused", "o7_winograd_4")]
+    levels = [ROOT / "npu" / f"{name}.py" for name in ("o5_fused", "o6_winograd", "o7_winograd_4")]
     document, _ = run_json("bench", *levels, "--dtype", "float32")
-    assert [one["verdict"] for one in document["comparisons"]] == ["within noise", "faster"]
+    verdicts = {
+        (Path(one["kernel"]).stem, Path(one["over"]).stem): one["verdict"]
+        for one in document["comparisons"]
+    }
+    assert verdicts["o6_winograd", "o5_fused"] == "within noise"
+    assert verdicts["o7_winograd_4", "o5_fused"] == "faster"
     assert not document["fastest"]

@@ -162,11 +162,9 @@ class Marker:
                 self._rule_out_our_trouble(track, level)
             finding = self._explained(failed.failure)
             if tells_of_a_full_disk(failed.failure):
-                text = f"A disk was full.\n{finding.text}"
-                finding = Finding("pending", text, retry=True, is_unjudged=True)
+                finding = Finding.unjudged(f"A disk was full.\n{finding.text}")
             elif tells_of_a_missing_module(failed.failure):
-                text = f"It cannot be judged here. {finding.text}"
-                finding = Finding("pending", text, retry=True, is_unjudged=True)
+                finding = Finding.unjudged(f"It cannot be judged here. {finding.text}")
             findings.append(finding)
 
     def _rule_out_our_trouble(self, track: str, level: AnyLevel) -> None:

@@ -112,7 +112,7 @@ def _row(key: tuple[str, str, str], old: Timing | None, new: Timing | None) -> l
         verdict = "now passes" if not new.failure else "still fails" if old.failure else "now fails"
     elif _hardware(old) != _hardware(new):
         verdict = "different machines"
-    elif any(isinstance(one, Measured) and one.disturbed for one in both):
+    elif old.is_disturbed or new.is_disturbed:
         verdict = "disturbed"
     else:
         how = change(old, new)

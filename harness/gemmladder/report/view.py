@@ -145,7 +145,7 @@ class View:
                 cells.append(Cell(*place, "not written", None, ""))
             elif isinstance(timing.outcome, Skipped):
                 cells.append(Cell(*place, "skipped", None, timing.outcome.reason))
-            elif isinstance(timing.outcome, Measured) and timing.outcome.disturbed:
+            elif timing.is_disturbed:
                 cells.append(Cell(*place, "disturbed", None, "the machine was busy"))
             elif isinstance(outcome := timing.outcome, Timed | Counted):
                 cells.append(Cell(*place, outcome.source, timing, _caveat(outcome, plan.axis)))

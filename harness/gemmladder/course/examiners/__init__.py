@@ -29,6 +29,10 @@ class Finding(NamedTuple):
     is_unjudged: bool = False  # that reason is something that the grading machine lacks
 
     @classmethod
+    def unjudged(cls, text: str) -> "Finding":
+        return cls("pending", text, retry=True, is_unjudged=True)
+
+    @classmethod
     def of(cls, holds: bool, seen: str, advice: str = "", value: float | None = None) -> "Finding":
         return cls("passed" if holds else "failed", seen if holds else f"{seen} {advice}", value)
 

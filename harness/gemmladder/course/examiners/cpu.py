@@ -119,7 +119,7 @@ class CpuExaminer(Examiner):
         check = self.checked(self.threads)
         seen = " ".join([f"It is right on {check.shapes} shapes.", *check.not_tried])
         if check.not_tried:
-            return Finding("pending", seen, retry=True, is_unjudged=True)
+            return Finding.unjudged(seen)
         return Finding("passed", seen)
 
     def evidence(self, names: Sequence[str]) -> list[Finding]:
